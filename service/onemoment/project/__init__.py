@@ -1,0 +1,1 @@
+"""Reads a project folder. Nothing here touches a database."""

@@ -1,0 +1,168 @@
+"""What a project declares, as plain values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from onemoment.project.problems import Place, Problem
+
+Mode = Literal["live", "paused", "shadow"]
+
+
+@dataclass(frozen=True)
+class Param:
+    name: str
+    type: str  # The canonical SQL name of one value's type, such as "bigint".
+    is_list: bool = False
+    description: str = ""
+    optional: bool = False
+    default: Any = None
+    enum: tuple[str, ...] = ()
+    min: str | None = None
+    max: str | None = None
+    max_length: int = 10_000
+    min_items: int = 0
+    max_items: int = 1_000
+    bound: bool = False  # Only a conversation or a key may supply it.
+
+    @property
+    def sql_type(self) -> str:
+        return f"{self.type}[]" if self.is_list else self.type
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statement:
+    name: str
+    sql: str  # As written, with :placeholders and without the final semicolon.
+    place: Place  # Of the first line of `sql`.
+
+
+@dataclass(frozen=True)
+class Search:
+    """`-- section: NAME search INDEX for :PARAM top K [hybrid]`"""
+
+    index: str
+    param: str
+    top: int
+    hybrid: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section(Statement):
+    one: bool = False
+    optional: bool = False  # With `one`: no row gives null instead of "not found".
+    rows_max: int = 200
+    search: Search | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guard(Statement):
+    message: str
+    overridable: bool = False
+    final: bool = False  # Its refusals are correct for good, so they stay out of the replay queue.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Write(Statement):
+    optional: bool = False  # May touch no row.
+    message: str = ""  # What to say when it touches none.
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    schema: str
+    name: str  # Also the mirror's name, inside the schema named after the source.
+    columns: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    url: str = field(repr=False)
+    tables: tuple[SourceTable, ...]
+    place: Place
+    schema: str = "public"  # Where unqualified tables and functions are.
+    reader: Literal["pgoutput", "debezium", "kafka"] = "pgoutput"
+    indexes: tuple[str, ...] = ()  # Each as it would follow CREATE INDEX ON, without the schema.
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)  # The reader's own.
+
+
+@dataclass(frozen=True)
+class State:
+    name: str
+    create: Statement
+    changes: tuple[Statement, ...]  # Each runs once, in order, on a table that predates it.
+    subject: Mapping[str, str]  # Kind -> column. The kind ":column" is read from that column.
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    statement: Statement
+    refresh: str  # "commit", or a duration such as "5 seconds".
+
+
+@dataclass(frozen=True)
+class SearchIndex:
+    name: str
+    table: tuple[str, str]  # As the project's SQL names it: (source or "state", table).
+    text: tuple[str, ...]  # Columns to embed, and to match keywords in.
+    vector: str | None  # A column that already holds vectors.
+    place: Place
+    language: str = "english"
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    model: str = "Xenova/all-MiniLM-L6-v2"  # A hub name, a folder, or the endpoint's model name.
+    file: str | None = None  # The ONNX file inside it.
+    url: str | None = None  # An OpenAI-compatible endpoint, in place of a local model.
+    api_key: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Context:
+    name: str
+    description: str
+    params: Mapping[str, Param]
+    sections: Mapping[str, Section]
+    place: Place
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    description: str
+    contexts: tuple[str, ...]
+    params: Mapping[str, Param]
+    # Kind -> the placeholders that give its values. The kind ":name" is that placeholder's value.
+    subjects: Mapping[str, tuple[str, ...]]
+    depends_on: Mapping[str, tuple[str, ...] | None]  # Section -> columns, or None for all.
+    locks: tuple[Statement, ...]
+    guards: tuple[Guard, ...]
+    effects: tuple[Section, ...]
+    writes: tuple[Write, ...]
+    place: Place
+    receipt_age_max_s: float = 900
+    mode: Mode = "live"
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    sources: Mapping[str, Source]
+    state: Mapping[str, State]
+    functions: tuple[Statement, ...]
+    views: Mapping[str, View]
+    search: Mapping[str, SearchIndex]
+    embeddings: Embeddings
+    contexts: Mapping[str, Context]
+    actions: Mapping[str, Action]
+    warnings: tuple[Problem, ...] = ()
+
+    def sections_of(self, action: Action) -> dict[str, Section]:
+        return {n: s for context in action.contexts for n, s in self.contexts[context].sections.items()}
+
+    def context_params_of(self, action: Action) -> dict[str, Param]:
+        return {n: p for context in action.contexts for n, p in self.contexts[context].params.items()}

@@ -1,0 +1,1 @@
+"""The store: its own tables, its installation and the calls into it."""

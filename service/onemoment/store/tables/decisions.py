@@ -1,0 +1,147 @@
+"""What was served, quoted and attempted."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, DateTime, Index, Table, Text, Uuid, text
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+from onemoment.store.tables import metadata
+
+
+def _moment(name: str) -> Column[Any]:
+    return Column(name, DateTime(timezone=True), nullable=False, server_default=text("clock_timestamp()"))
+
+
+conversations = Table(
+    "conversation_log",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("bound", JSONB, nullable=False),
+    _moment("created_at"),
+)
+
+receipts = Table(
+    "receipt_log",
+    metadata,
+    # Ids begin with the minute they were made in, so this one index also orders them by age.
+    Column("id", Text(collation="C"), primary_key=True),
+    _moment("created_at"),
+    Column("clock", DateTime(timezone=True), nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("conversation", Text),
+    Column("stamp", JSONB, nullable=False),
+    Column("reads", JSONB, nullable=False),  # [{context, params, sections, truncated, digests}]
+)
+
+quotes = Table(
+    "quote_log",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _moment("created_at"),
+    Column("expires_at", DateTime(timezone=True), nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("conversation", Text),
+    Column("action", Text, nullable=False),
+    Column("params", JSONB, nullable=False),  # The action's and its contexts' together.
+    Column("subjects", ARRAY(Text), nullable=False),
+    Column("fingerprint", Text, nullable=False, index=True),
+    Column("effect", JSONB, nullable=False),
+    Column("confirmed_at", DateTime(timezone=True)),
+    Column("confirmed_by", Text),
+    Column("used_by", Uuid),
+)
+
+ledger = Table(
+    "ledger",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    _moment("attempted_at"),
+    Column("action", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("conversation", Text),
+    Column("idempotency_key", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("settles_key", Boolean, nullable=False),  # A resend gets this outcome again.
+    Column("mode", Text, nullable=False),  # live, shadow or dry_run.
+    Column("receipt", Text),
+    Column("reads", JSONB),  # [{context, params}] that the action rested on.
+    Column("params", JSONB, nullable=False),
+    Column("subjects", ARRAY(Text), nullable=False),  # Each as kind:value.
+    Column("outcome", Text, nullable=False),  # committed or refused.
+    Column("kind", Text),
+    Column("code", Text),
+    Column("guard", Text),
+    Column("message", Text),
+    Column("changes", JSONB),
+    Column("guards", JSONB),  # Every guard's verdict at the check.
+    Column("seen_as_of", DateTime(timezone=True)),
+    Column("check_stamp", JSONB),
+    Column("fresh_receipt", Text),
+    Column("quote", Text),
+    Column("effect", JSONB),
+    Column("result", JSONB),
+    Column("own_changes", JSONB),  # What this write did to sections, which its maker may overlook.
+    Column("worth_replaying", Boolean, nullable=False),
+    Column("replay_of", Uuid),
+    Column("operator", Text),
+    Column("reason", Text),
+    Column("overridden", ARRAY(Text)),
+    Index("ledger_key", "agent", "idempotency_key", unique=True, postgresql_where=text("settles_key")),
+    Index("ledger_time", "attempted_at"),
+    Index("ledger_receipt", "receipt"),
+    Index(
+        "ledger_conversation",
+        "conversation",
+        "attempted_at",
+        postgresql_where=text("conversation IS NOT NULL"),
+    ),
+    Index(
+        "ledger_commits",
+        "action",
+        "subjects",
+        "attempted_at",
+        postgresql_where=text("outcome = 'committed'"),
+    ),
+    Index("ledger_replays", "replay_of", postgresql_where=text("replay_of IS NOT NULL")),
+    Index("ledger_queue", "attempted_at", "id", postgresql_where=text("worth_replaying")),
+)
+
+intents = Table(
+    "intents",
+    metadata,
+    Column("id", Uuid, primary_key=True),  # The attempt's id, in the source's marker and in the ledger.
+    _moment("created_at"),
+    Column("deadline", DateTime(timezone=True), nullable=False),
+    Column("source", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("idempotency_key", Text, nullable=False),
+    Column("subjects", ARRAY(Text), nullable=False),
+    Column("attempt", JSONB, nullable=False),  # The ledger row so far.
+    Column("checked", JSONB, nullable=False),  # What the store's check saw.
+    Column("settled", Boolean, nullable=False, server_default=text("false")),
+)
+
+action_modes = Table(
+    "action_modes",
+    metadata,
+    Column("action", Text, primary_key=True),
+    Column("mode", Text, nullable=False),
+    Column("set_by", Text, nullable=False),
+    _moment("set_at"),
+)
+
+barrier_tickets = Table(
+    "barrier_tickets",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("served", BigInteger, nullable=False),
+)
+
+state_changes = Table(
+    "state_changes",
+    metadata,
+    Column("state", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _moment("applied_at"),
+)
