@@ -146,6 +146,7 @@ class Action:
     place: Place
     receipt_age_max_s: float = 900
     mode: Mode = "live"
+    places: Mapping[str, Place] = field(default_factory=dict)  # Of its keys in onemoment.toml.
 
 
 @dataclass(frozen=True)

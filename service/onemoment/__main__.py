@@ -1,0 +1,3 @@
+from onemoment.cli import main
+
+main()

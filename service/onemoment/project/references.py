@@ -1,0 +1,88 @@
+"""Checks that every name a project uses is declared."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from onemoment.errors import suggest
+from onemoment.project import sql_text
+from onemoment.project.model import Action, Context, Param, Project, Section, Statement
+from onemoment.project.params import BUILT_IN_PLACEHOLDERS
+from onemoment.project.problems import Place, Problems
+
+
+def check_references(project: Project, problems: Problems) -> None:
+    tables = [f"{source.name}.{table.name}" for source in project.sources.values() for table in source.tables]
+    tables += [f"state.{name}" for name in project.state]
+    for index in project.search.values():
+        if (table := ".".join(index.table)) not in tables:
+            problems.add(
+                index.place, "unknown_table", f'There is no table "{table}".', suggest(table, tables)
+            )
+    for context in project.contexts.values():
+        _check_context(project, context, problems)
+    for action in project.actions.values():
+        _check_action(project, action, problems)
+
+
+def _check_context(project: Project, context: Context, problems: Problems) -> None:
+    _check_placeholders(context.sections.values(), [*context.params, "clock"], {}, problems)
+    for section in context.sections.values():
+        if not (search := section.search):
+            continue
+        if search.index not in project.search:
+            message = f'Section "{section.name}" searches "{search.index}", which no [search.NAME] declares.'
+            problems.add(section.place, "unknown_index", message, suggest(search.index, project.search))
+        if search.param not in context.params:
+            _check_name(search.param, section.place, context.params, {}, problems)
+
+
+def _check_action(project: Project, action: Action, problems: Problems) -> None:
+    if action.name in project.contexts:
+        message = f'"{action.name}" names both a context and an action, and each becomes a tool.'
+        problems.add(action.place, "duplicate_name", message, "Rename one of them.")
+    params: dict[str, Param] = {}
+    sections: set[str] = set()
+    for context in (project.contexts[name] for name in action.contexts):
+        for name in sorted(sections & context.sections.keys()):
+            message = f'Two contexts of action "{action.name}" have a section "{name}".'
+            problems.add(action.place, "duplicate_name", message, "Rename one of the sections.")
+        sections |= context.sections.keys()
+        for name, param in context.params.items():
+            if params.setdefault(name, param).sql_type != param.sql_type:
+                message = f'The contexts of action "{action.name}" give "{name}" two types.'
+                problems.add(action.place, "duplicate_name", message, "Use one type, or two names.")
+    for name in sorted(action.params.keys() & params.keys()):
+        message = f'"{name}" is a parameter of action "{action.name}" and of its context.'
+        hint = f"Remove it from the action: :{name} already holds the receipt's value."
+        problems.add(action.places["params"], "duplicate_name", message, hint)
+
+    known = [*params, *action.params, *BUILT_IN_PLACEHOLDERS]
+    declared = project.sections_of(action)
+    statements = (*action.locks, *action.guards, *action.effects, *action.writes)
+    _check_placeholders(statements, known, declared, problems)
+    for kind, names in action.subjects.items():
+        for name in (*names, kind[1:]) if kind.startswith(":") else names:
+            _check_name(name, action.places["subjects"], known, declared, problems)
+
+
+def _check_placeholders(
+    statements: Iterable[Statement],
+    known: Collection[str],
+    sections: Mapping[str, Section],
+    problems: Problems,
+) -> None:
+    for statement in statements:
+        for token in sql_text.tokens(statement.sql):
+            if token.kind == "placeholder":
+                line = statement.place.line + statement.sql.count("\n", 0, token.start)
+                _check_name(token.text[1:], Place(statement.place.file, line), known, sections, problems)
+
+
+def _check_name(
+    name: str, place: Place, known: Collection[str], sections: Mapping[str, Section], problems: Problems
+) -> None:
+    section, _, column = name.partition(".")
+    if column and section not in sections:
+        hint = suggest(section, sections) if sections else "Only an action can use a section's values."
+        problems.add(place, "unknown_section", f'":{name}" names no section.', hint)
+    elif not column and name not in known:
+        problems.add(place, "unknown_parameter", f'":{name}" is not a parameter.', suggest(name, known))

@@ -1,0 +1,1 @@
+"""Composes the core with capture and the background workers."""
