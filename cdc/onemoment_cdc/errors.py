@@ -1,0 +1,20 @@
+"""What capture raises and reports."""
+
+
+class CaptureError(Exception):
+    """A fault with a stable code, its cause and its fix. `fix_sql` runs at the source as an administrator."""
+
+    def __init__(self, code: str, message: str, hint: str = "", *, fix_sql: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.fix_sql = fix_sql
+        self.hint = f"{hint} {fix_sql}".strip()
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}".strip()
+
+
+def first_line(error: BaseException) -> str:
+    """A driver's message without its detail, which may quote a row."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

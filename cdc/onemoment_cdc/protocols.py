@@ -1,0 +1,117 @@
+"""How a kind of database (a dialect) and a way of following it (a reader) plug into the one applier.
+
+Both are used in the capturing process, on one thread, in this order:
+
+    reader.prepare -> dialect.describe -> reader.gap -> [reader.start_over] -> [dialect.snapshot]
+    -> reader.open -> (reader.read, dialect.fingerprint, reader.acknowledge)* -> close
+
+Any exception ends that session: both are closed, and new ones start from the watermark. Constructors do no
+I/O. The process may be killed at any moment, and is stopped that way.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Final, Literal, Protocol
+
+from onemoment_cdc.errors import CaptureError
+from onemoment_cdc.shapes import Description, TableShape
+from onemoment_cdc.specs import TableSpec
+
+UNCHANGED: Final = False  # A large value that an update did not touch and the source did not send.
+Value = str | None | Literal[False]  # PostgreSQL's text form, NULL or UNCHANGED.
+Row = list[Value]  # One value for each of TableShape.carried. The sink keeps it and may change it.
+
+
+class Sink(Protocol):
+    """Takes whole source transactions in commit order, and ignores those that it has applied before.
+
+    `table` is a mirror's name. An `old` row needs only the key's values, or all of them if there is no key.
+    Any call may block for as long as the store takes.
+    """
+
+    def begin(self, position: int, commit_time_us: int) -> None:
+        """`position` is the commit's. The time is the source's, in microseconds since 1970."""
+
+    def insert(self, table: str, row: Row) -> None: ...
+
+    def update(self, table: str, old: Row | None, row: Row) -> None:
+        """`old` may be None if the key did not change."""
+
+    def delete(self, table: str, old: Row) -> None: ...
+
+    def truncate(self, table: str) -> None: ...
+
+    def distrust(self, table: str, cause: str) -> None:
+        """Called in place of a change that does not fit the table's shape. The mirror is copied again."""
+
+    def commit(self, position: int | None = None) -> bool:
+        """End the transaction, at a more exact position if one is known. True asks `read` to return."""
+
+    def idle(self, position: int, time_us: int) -> None:
+        """Between transactions: all that committed up to this position, or before this time, was given."""
+
+
+class Snapshot(Protocol):
+    position: int  # It holds exactly the transactions whose position is at most this.
+
+    def estimate_rows(self, table: TableShape) -> int | None: ...
+
+    def rows(self, table: TableShape) -> Iterator[bytes]:
+        """The carried columns in PostgreSQL's COPY text format, UTF-8, in chunks of bounded size."""
+
+
+class Dialect(Protocol):
+    """Made as `Dialect(spec, name)`. `name` is unique to this store and source, or "" with no store."""
+
+    def describe(self, tables: Sequence[TableSpec]) -> Description:
+        """Read-only. Raises CaptureError("source_unreachable") if there is no connection."""
+
+    def fingerprint(self) -> str:
+        """Changes whenever the last `describe` might. Asked before each commit in the store: be quick."""
+
+    def unseen_change(self, before: TableShape, after: TableShape) -> str | None:
+        """Why rows may have changed with no word in the stream, if so. An added column's values count."""
+
+    def snapshot(self) -> AbstractContextManager[Snapshot]: ...
+
+    def barrier(self) -> int:
+        """Commit a marker that the reader will give as a transaction, even an empty one.
+
+        Returns a position that is past every earlier commit and not past the marker. Heartbeats and actions
+        call this, each on a dialect of its own, in any process.
+        """
+
+    def close(self) -> None: ...
+
+
+class Reader(Protocol):
+    """Made as `Reader(spec, name, store_url)`. For `inspect` alone, the last two may be ""."""
+
+    def inspect(self, tables: Sequence[TableShape]) -> list[CaptureError]:
+        """Read-only: every setting, privilege and option that would stop this reader."""
+
+    def warnings(self) -> list[CaptureError]:
+        """Read-only: what needs attention but stops nothing, such as a slot that holds WAL."""
+
+    def prepare(self, tables: Sequence[TableShape]) -> None:
+        """Make the source publish these tables, and cut off any former leader. Safe to repeat."""
+
+    def gap(self, after: int) -> str | None:
+        """Why the transactions after this watermark can no longer all be read, if so."""
+
+    def start_over(self) -> None:
+        """Forget all progress. Every transaction that commits after this returns must be readable."""
+
+    def open(self, tables: Sequence[TableShape], after: int) -> None:
+        """Start reading. Transactions up to `after` may be left out; other tables must be."""
+
+    def read(self, sink: Sink, timeout_s: float) -> None:
+        """Wait that long for a transaction, then give all that are at hand. Never returns inside one."""
+
+    def acknowledge(self, position: int) -> None:
+        """All up to here is durable in the store. Called after each commit: be quick."""
+
+    def detach(self) -> list[str]:
+        """Remove what was made at the source, and name each thing removed."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,25 @@
+"""What a project asks capture for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    schema: str
+    name: str  # Also the name of its mirror.
+    columns: tuple[str, ...] | None = None  # None is all of them, present and future.
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+
+@dataclass(frozen=True)
+class SourceSpec:
+    name: str  # Also the store's schema that holds the mirrors.
+    url: str = field(repr=False)
+    tables: tuple[TableSpec, ...]
+    reader: str = "pgoutput"
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    indexes: tuple[str, ...] = ()  # Such as "transactions (account_id, created_at)".
