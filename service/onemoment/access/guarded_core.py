@@ -1,0 +1,105 @@
+"""The core as HTTP and MCP see it: each call is checked against the caller's rights, then counted."""
+
+import logging
+from collections.abc import Sequence
+
+import msgspec
+
+from onemoment.access.principal import Principal, forbidden
+from onemoment.core import Attempt, Caller, Core, Freshness, Read
+from onemoment.errors import OnemomentError, suggest
+from onemoment.telemetry import metrics
+from onemoment.telemetry.spans import Spans
+
+log = logging.getLogger("onemoment.actions")
+
+
+class _Refusal(msgspec.Struct):
+    kind: str = ""
+    code: str = ""
+
+
+class _Verdict(msgspec.Struct):
+    """The little of an action's reply that a door needs. The rest is skipped, not built."""
+
+    outcome: str
+    action_id: str | None = None
+    repeated: bool = False
+    refusal: _Refusal | None = None
+
+
+_verdict = msgspec.json.Decoder(_Verdict).decode
+
+
+def caller_for(principal: Principal, conversation: str | None) -> Caller:
+    return Caller(principal.name, conversation, principal.bound)
+
+
+class GuardedCore:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self._project = core.project
+        self._spans = Spans()
+        self._served = {name: metrics.contexts_served.labels(name) for name in core.project.contexts}
+
+    async def read(self, who: Principal, conversation: str | None, read: Read, freshness: Freshness) -> bytes:
+        self.allow_read(who, read.context)
+        with self._spans.of("read", read.context, who.name):
+            reply = await self.core.read(caller_for(who, conversation), read, freshness)
+        self._served[read.context].inc()
+        return reply
+
+    async def read_many(
+        self, who: Principal, conversation: str | None, reads: Sequence[Read], freshness: Freshness
+    ) -> bytes:
+        for read in reads:
+            self.allow_read(who, read.context)
+        with self._spans.of("read", "together", who.name):
+            reply = await self.core.read_many(caller_for(who, conversation), reads, freshness)
+        for read in reads:
+            self._served[read.context].inc()
+        return reply
+
+    async def attempt(
+        self, who: Principal, conversation: str | None, attempt: Attempt, *, quote: bool = False
+    ) -> tuple[str, bytes]:
+        """Act, or only quote. Returns the outcome and the whole reply."""
+        self.allow_action(who, attempt.action)
+        for read in attempt.reads:
+            self.allow_read(who, read.context)
+        run = self.core.quote if quote else self.core.act
+        with self._spans.of("quote" if quote else "act", attempt.action, who.name) as span:
+            reply = await run(caller_for(who, conversation), attempt)
+            verdict = _verdict(reply)
+            refusal = verdict.refusal or _Refusal()
+            facts = {"outcome": verdict.outcome, "action_id": verdict.action_id, "code": refusal.code or None}
+            if span.is_recording():
+                span.set_attributes({f"onemoment.{name}": fact for name, fact in facts.items() if fact})
+            if not verdict.repeated:
+                metrics.outcomes.labels(attempt.action, verdict.outcome, refusal.kind, refusal.code).inc()
+            # The ledger has every attempt, so the log is quiet about those that went as asked.
+            level = logging.DEBUG if verdict.outcome in ("committed", "quoted") else logging.INFO
+            log.log(level, "action", extra={"action": attempt.action, "agent": who.name, **facts})
+        return verdict.outcome, reply
+
+    def allow_read(self, who: Principal, context: str) -> None:
+        if not who.may_read(context):
+            raise forbidden(who, f'read "{context[:100]}"')
+        if context not in self._project.contexts:
+            raise _unknown("context", context, [*filter(who.may_read, self._project.contexts)])
+
+    def allow_action(self, who: Principal, action: str) -> None:
+        if not who.may_act(action):
+            raise forbidden(who, f'use "{action[:100]}"')
+        if action not in self._project.actions:
+            raise _unknown("action", action, [*filter(who.may_act, self._project.actions)])
+        # The reply holds these contexts, and the project may have added one since the key was made.
+        for context in self._project.actions[action].contexts:
+            self.allow_read(who, context)
+
+
+def _unknown(kind: str, name: str, known: list[str]) -> OnemomentError:
+    name = name[:100]
+    return OnemomentError(
+        f"unknown_{kind}", f'There is no {kind} "{name}".', suggest(name, known), status=404
+    )

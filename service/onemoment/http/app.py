@@ -1,0 +1,69 @@
+"""Puts the HTTP door together."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, FastAPI
+from starlette.types import Receive, Scope, Send
+
+from onemoment.access.guarded_core import GuardedCore
+from onemoment.access.keyring import Keyring
+from onemoment.core import Core
+from onemoment.http import openapi, service_routes
+from onemoment.http.decision_routes import Decisions
+from onemoment.http.gate import Gate
+from onemoment.http.identity import Identity
+from onemoment.http.mcp_route import mcp_router
+from onemoment.http.problems import answer_with_problems
+from onemoment.http.program_routes import program_router
+from onemoment.http.roles import check_every_route_names_a_role
+from onemoment.http.settings import Settings
+from onemoment.http.sign_in_routes import sign_in_router
+from onemoment.schemas.replies import Replies
+
+
+class _App(FastAPI):
+    def __init__(self, core: Core, settings: Settings, routers: Sequence[APIRouter]) -> None:
+        super().__init__(
+            title="onemoment",
+            version=version("onemoment"),
+            openapi_url=None,  # Served by a route of ours, which asks for a key.
+            redirect_slashes=False,
+            telemetry={"tracing": False, "metrics": False, "logs": False},  # The gate does these.
+        )
+        self.state.core = core
+        self.state.settings = settings
+        guarded = GuardedCore(core)
+        keyring = Keyring(core, settings.environment_keys)
+        decisions = Decisions(guarded)
+        for router in (
+            service_routes.router,
+            decisions.router(),
+            program_router(guarded),
+            sign_in_router(keyring),
+            mcp_router(guarded, settings),
+            *routers,
+        ):
+            self.include_router(router)
+        answer_with_problems(self)
+        check_every_route_names_a_role(self)
+        self._gate = Gate(settings, Identity(settings, keyring), decisions.direct(), super().__call__)
+        self._document: dict[str, Any] | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._gate(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            await super().__call__(scope, receive, send)
+
+    def openapi(self) -> dict[str, Any]:
+        if self._document is None:
+            core: Core = self.state.core
+            self._document = openapi.complete(super().openapi(), Replies(core.project, core.columns))
+        return self._document
+
+
+def create_app(core: Core, settings: Settings | None = None, routers: Sequence[APIRouter] = ()) -> FastAPI:
+    """The whole HTTP door, with `routers` added behind the same gate. /mcp needs its lifespan to run."""
+    return _App(core, settings or Settings(), routers)

@@ -1,0 +1,139 @@
+"""What every request passes through: load, identity, limits, then its route, then the count."""
+
+import logging
+from collections.abc import Mapping
+from time import perf_counter
+
+from opentelemetry.trace import StatusCode
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from onemoment.errors import OnemomentError
+from onemoment.http.call import SCOPE_KEY, Call, Handler, key_required
+from onemoment.http.identity import SAFE_METHODS, Identity
+from onemoment.http.limits import RateLimit, overloaded, read_body
+from onemoment.http.problems import internal_error, problem
+from onemoment.http.settings import Settings
+from onemoment.schemas.requests import holds_nul
+from onemoment.telemetry import metrics
+from onemoment.telemetry.spans import is_tracing, request_span
+
+log = logging.getLogger("onemoment.http")
+
+_JSON = (b"content-type", b"application/json")
+_NO_SNIFF = (b"x-content-type-options", b"nosniff")
+_NO_STORE = (b"cache-control", b"no-store")
+_METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
+_PROBES = ("/healthz", "/readyz")
+_NEVER_SHED = ("/healthz", "/metrics")  # An overloaded process is alive, and worth watching.
+_HUNG_UP = 499
+
+
+class Gate:
+    """Plain ASGI. A POST to a path in `direct` skips the framework; all else goes on to `routed`.
+
+    A request runs to its end even if its caller hangs up, so no connection or lock is left half-used.
+    """
+
+    def __init__(
+        self, settings: Settings, identity: Identity, direct: Mapping[str, Handler], routed: ASGIApp
+    ) -> None:
+        self._settings = settings
+        self._identity = identity
+        self._direct = direct
+        self._routed = routed
+        self._rate = RateLimit(settings.requests_per_s_max)
+        self._tracing = is_tracing()
+        self._in_flight = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        call = Call(scope)
+        method = scope["method"] if scope["method"] in _METHODS else "OTHER"
+        if not self._tracing or scope["path"] in _PROBES:
+            await self._answer(method, call, scope, receive, send)
+            return
+        with request_span(method, call.headers) as span:
+            await self._answer(method, call, scope, receive, send)
+            span.update_name(f"{method} {call.route}")
+            span.set_attribute("http.request.method", method)
+            span.set_attribute("http.route", call.route)
+            span.set_attribute("http.response.status_code", call.status)
+            if call.status >= 500:
+                span.set_status(StatusCode.ERROR)
+
+    async def _answer(self, method: str, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
+        started = perf_counter()
+        handler = self._direct.get(scope["path"]) if method == "POST" else None
+        if handler is not None:
+            call.route = scope["path"]
+        self._in_flight += 1
+        try:
+            await self._admit(call, scope, receive)
+            if handler is None:
+                await self._route(call, scope, receive, send)
+            else:
+                call.status, body = await handler(call)
+                headers = [_JSON, (b"content-length", b"%d" % len(body))]
+                await send({"type": "http.response.start", "status": call.status, "headers": headers})
+                await send({"type": "http.response.body", "body": body})
+        except ClientDisconnect:
+            call.status = _HUNG_UP
+        except Exception as error:
+            if not isinstance(error, OnemomentError):
+                log.exception("request failed", extra={"method": method, "route": call.route})
+            if not call.status:
+                response = problem(error if isinstance(error, OnemomentError) else internal_error())
+                call.status = response.status_code
+                await response(scope, receive, send)
+        finally:
+            self._in_flight -= 1
+        took_s = perf_counter() - started
+        metrics.request_seconds(method, call.route, call.status).observe(took_s)
+        if log.isEnabledFor(logging.DEBUG):
+            facts = {
+                "method": method,
+                "route": call.route,
+                "status": call.status,
+                "ms": round(took_s * 1e3, 2),
+            }
+            log.debug("request", extra=facts | {"agent": call.principal and call.principal.name})
+
+    async def _admit(self, call: Call, scope: Scope, receive: Receive) -> None:
+        path = scope["path"]
+        if self._in_flight > self._settings.concurrent_requests_max and path not in _NEVER_SHED:
+            raise overloaded(self._settings.concurrent_requests_max)
+        try:
+            await self._identity.establish(scope, call)
+        except OnemomentError:
+            if path not in _PROBES:  # An orchestrator probes by address, under any Host.
+                raise
+        if call.principal is not None and path not in _PROBES:
+            self._rate.take(call.principal.name, perf_counter())
+        if "\0" in path or b"%00" in scope["query_string"]:
+            raise holds_nul()
+        if scope["method"] not in SAFE_METHODS:
+            if call.principal is None:
+                raise key_required()  # Before the body, so that a stranger cannot make us hold one.
+            call.body = await read_body(call, receive, self._settings)
+
+    async def _route(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
+        unread: list[Message] = [{"type": "http.request", "body": call.body, "more_body": False}]
+
+        async def receive_again() -> Message:
+            if unread:
+                return unread.pop()
+            while (message := await receive())["type"] != "http.disconnect":
+                pass  # The body of a GET, which nothing reads.
+            return message
+
+        async def send_noted(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                call.status = message["status"]
+                call.route = getattr(scope.get("route"), "path", call.route)
+                headers = message["headers"] = [*message.get("headers", ()), _NO_SNIFF]
+                if all(name != b"cache-control" for name, _ in headers):
+                    headers.append(_NO_STORE)
+            await send(message)
+
+        scope[SCOPE_KEY] = call
+        await self._routed(scope, receive_again, send_noted)

@@ -1,0 +1,50 @@
+"""MCP over streamable HTTP, behind the same gate as every other route."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+from mcp.server import ServerRequestContext
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from onemoment.access.guarded_core import GuardedCore
+from onemoment.access.principal import Principal
+from onemoment.http.call import SCOPE_KEY, Call
+from onemoment.http.roles import Reader
+from onemoment.http.settings import Settings
+from onemoment.mcp.server import mcp_server
+
+
+class _HandedOver(Response):
+    """Leaves the whole exchange to another ASGI app."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        super().__init__()
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+
+def _identify(context: ServerRequestContext[Any]) -> tuple[Principal, str | None]:
+    assert context.request is not None
+    call: Call = context.request.scope[SCOPE_KEY]
+    return call.caller(), call.conversation()
+
+
+def mcp_router(guarded: GuardedCore, settings: Settings) -> APIRouter:
+    # Stateless, so that any process can take any request and a restart ends no session.
+    # The gate has already checked Host and Origin.
+    manager = StreamableHTTPSessionManager(
+        mcp_server(guarded, _identify, settings.body_bytes_max, settings.nesting_max),
+        json_response=True,
+        stateless=True,
+        max_request_body_size=settings.body_bytes_max,
+    )
+    router = APIRouter(include_in_schema=False, lifespan=lambda _: manager.run())
+
+    @router.post("/mcp")
+    async def mcp(_: Reader) -> Response:
+        return _HandedOver(manager.handle_request)
+
+    return router

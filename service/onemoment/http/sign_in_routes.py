@@ -1,0 +1,44 @@
+"""Lets a browser trade a key for a cookie that scripts cannot read."""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from onemoment.access.keyring import SIGN_IN_LIFETIME_S, Keyring, csrf_token
+from onemoment.access.principal import Role
+from onemoment.http.identity import COOKIE, bearer_key
+from onemoment.http.roles import Analyst, Reader, TheCall
+
+
+class SignedIn(BaseModel):
+    name: str
+    role: Role
+    csrf: str | None  # To be sent as Onemoment-CSRF. Null when no cookie is in use.
+
+
+def sign_in_router(keyring: Keyring) -> APIRouter:
+    router = APIRouter(tags=["browsers"])
+
+    @router.post("/v1/sign-in")
+    async def sign_in(who: Analyst, call: TheCall, request: Request, response: Response) -> SignedIn:
+        """Set a cookie that stands for the bearer key."""
+        token = await keyring.sign_in(bearer_key(call))
+        # Behind a proxy that ends TLS, the page's origin is what shows it.
+        secure = request.url.scheme == "https" or call.headers.get(b"origin", b"").startswith(b"https:")
+        response.set_cookie(
+            COOKIE, token, SIGN_IN_LIFETIME_S, secure=secure, httponly=True, samesite="strict"
+        )
+        return SignedIn(name=who.name, role=who.role, csrf=csrf_token(token))
+
+    @router.get("/v1/sign-in")
+    async def who_am_i(who: Reader, call: TheCall) -> SignedIn:
+        """The caller's name and role."""
+        return SignedIn(name=who.name, role=who.role, csrf=call.sign_in and csrf_token(call.sign_in))
+
+    @router.delete("/v1/sign-in", status_code=204)
+    async def sign_out(_: Reader, call: TheCall, response: Response) -> None:
+        """End this browser's sign-in."""
+        if call.sign_in:
+            await keyring.sign_out(call.sign_in)
+        response.delete_cookie(COOKIE, httponly=True, samesite="strict")
+
+    return router

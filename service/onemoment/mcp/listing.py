@@ -1,0 +1,61 @@
+"""The project's tools in MCP's terms."""
+
+from collections.abc import Collection
+
+from mcp import types
+
+from onemoment.access.principal import Principal
+from onemoment.core import Core
+from onemoment.mcp.compact import CompactReplies
+from onemoment.schemas.shapes import any_of, choice, list_of, record
+from onemoment.schemas.tools import READ_TOGETHER, Tool, input_schema, tools_of
+
+# A read stores a receipt and a quote stores itself, but neither changes anything a user owns.
+_READS = types.ToolAnnotations(read_only_hint=True, destructive_hint=False, open_world_hint=False)
+_WRITES = types.ToolAnnotations(
+    read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False
+)
+
+
+class Listing:
+    def __init__(self, core: Core) -> None:
+        self._project = core.project
+        self._replies = CompactReplies(core.project, core.columns)
+        self.tools = tools_of(core.project)
+
+    def for_caller(self, who: Principal, bound: Collection[str]) -> list[types.Tool]:
+        offered = [tool for tool in self.tools.values() if tool.is_open_to(who)]
+        listed = [self._describe(tool, bound) for tool in offered]
+        if contexts := [tool for tool in offered if tool.kind == "context"]:
+            listed.append(self._read_together(contexts, bound))
+        return listed
+
+    def _describe(self, tool: Tool, bound: Collection[str]) -> types.Tool:
+        if tool.kind == "context":
+            output = self._replies.context(tool.target)
+        else:
+            output = self._replies.action(self._project.actions[tool.target], quote=tool.kind == "quote")
+        return types.Tool(
+            name=tool.name,
+            description=tool.description,
+            input_schema=input_schema(self._project, tool, bound),
+            output_schema=output,
+            annotations=_WRITES if tool.kind == "action" else _READS,
+        )
+
+    def _read_together(self, contexts: list[Tool], bound: Collection[str]) -> types.Tool:
+        reads = [
+            record({"context": choice(t.name), "params": input_schema(self._project, t, bound)}, closed=True)
+            for t in contexts
+        ]
+        return types.Tool(
+            name=READ_TOGETHER,
+            description=(
+                "Read several contexts as they were at one moment, under one receipt. Use it when a decision"
+                " rests on more than one. If you read one context twice, act with the receipt of the read"
+                " that you mean."
+            ),
+            input_schema=record({"reads": list_of(any_of(reads))}, closed=True),
+            output_schema=self._replies.several(tool.name for tool in contexts),
+            annotations=_READS,
+        )

@@ -1,0 +1,81 @@
+"""The tools that a project offers a model. Confirming a quote is never one of them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from onemoment.access.principal import Principal
+from onemoment.errors import OnemomentError
+from onemoment.project.model import Action, Project
+from onemoment.schemas.params import strict_params
+from onemoment.schemas.shapes import Schema, record
+
+READ_TOGETHER = "read_together"
+_NAME_LENGTH_MAX = 64
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    kind: Literal["context", "action", "quote"]
+    target: str  # The context or the action.
+    description: str
+    contexts: tuple[str, ...]  # Those that its reply holds.
+
+    def is_open_to(self, who: Principal) -> bool:
+        return all(map(who.may_read, self.contexts)) and (self.kind == "context" or who.may_act(self.target))
+
+
+def tools_of(project: Project) -> dict[str, Tool]:
+    """Raises if two tools would share a name, or a parameter would hide the receipt."""
+    tools = [
+        Tool(name, "context", name, context.description or f"Read {name}.", (name,))
+        for name, context in project.contexts.items()
+    ]
+    for name, action in project.actions.items():
+        if "receipt" in action.params:
+            raise OnemomentError("invalid_tool", f'"{name}" has a parameter named "receipt".', "Rename it.")
+        tools.append(Tool(name, "action", name, _describe_action(action), action.contexts))
+        if action.effects:
+            tools.append(Tool(f"quote_{name}", "quote", name, _describe_quote(action), action.contexts))
+    named: dict[str, Tool] = {}
+    for tool in tools:
+        if tool.name in named or tool.name == READ_TOGETHER or len(tool.name) > _NAME_LENGTH_MAX:
+            raise OnemomentError(
+                "invalid_tool",
+                f'The tool name "{tool.name}" is taken, or longer than {_NAME_LENGTH_MAX} characters.',
+                f'Rename "{tool.target}".',
+            )
+        named[tool.name] = tool
+    return named
+
+
+def input_schema(project: Project, tool: Tool, bound: Collection[str]) -> Schema:
+    """Flat arguments, valid under strict function calling, without the bound parameters."""
+    if tool.kind == "context":
+        return record(strict_params(project.contexts[tool.target].params, bound), closed=True)
+    params = strict_params(project.actions[tool.target].params, bound)
+    receipt = {
+        "type": "string",
+        "description": f"The receipt of your latest read of {_needs(tool.contexts)}.",
+    }
+    return record({"receipt": receipt} | params, closed=True)
+
+
+def _needs(contexts: tuple[str, ...]) -> str:
+    return contexts[0] if len(contexts) == 1 else f"{' and '.join(contexts)} together"
+
+
+def _describe_action(action: Action) -> str:
+    words = [action.description, f"Read {_needs(action.contexts)} first, and pass its receipt."]
+    if action.effects:
+        words.append(f"It commits only once the user has agreed to the effect from quote_{action.name}.")
+    words.append("If it is refused, decide again from the fresh context in the reply.")
+    return " ".join(filter(None, words))
+
+
+def _describe_quote(action: Action) -> str:
+    return (
+        f"Show what {action.name} would do with these arguments, without doing it. Tell the user the effect."
+        f" Once they have agreed, call {action.name} with the same arguments."
+    )

@@ -1,0 +1,40 @@
+"""Gauges read from the store at each scrape, so that every process reports the same."""
+
+import asyncio
+
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+
+from onemoment.core import Core
+from onemoment.errors import OnemomentError
+
+_SCRAPE_TIMEOUT_MS = 5_000
+_SOURCES = """
+    SELECT w.source, extract(epoch FROM clock_timestamp() - w.commit_time)::float8, w.problem IS NOT NULL,
+           (SELECT count(*) FROM onemoment.mirrors m WHERE m.source = w.source AND NOT m.ready)
+    FROM onemoment.watermarks w WHERE w.source = ANY(%s)"""
+_PENDING = "SELECT count(*) FROM onemoment.intents WHERE NOT settled"
+
+
+async def store_metrics(core: Core) -> list[Metric]:
+    """Never raises for an outage: that is what `onemoment_store_up` is for."""
+    up = ("onemoment_store_up", "1 if the store answered this scrape.")
+    try:
+        async with asyncio.timeout(_SCRAPE_TIMEOUT_MS / 1000), core.store.connection() as store:
+            sources = await (await store.execute(_SOURCES, [list(core.project.sources)])).fetchall()
+            [(pending,)] = await (await store.execute(_PENDING)).fetchall()
+    except (OnemomentError, TimeoutError):
+        return [GaugeMetricFamily(*up, value=0)]
+
+    def by_source(name: str, meaning: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"onemoment_{name}", meaning, labels=["source"])
+
+    lag = by_source("source_lag_seconds", "Age of the watermark's commit time.")
+    stopped = by_source("capture_stopped", "1 if capture has reported a problem.")
+    not_ready = by_source("mirrors_not_ready", "Mirrors that contexts cannot read yet.")
+    for source, lag_s, has_problem, waiting in sources:
+        if lag_s is not None:
+            lag.add_metric([source], max(lag_s, 0))
+        stopped.add_metric([source], has_problem)
+        not_ready.add_metric([source], waiting)
+    writes = GaugeMetricFamily("onemoment_pending_writes", "Source writes with no outcome yet.", pending)
+    return [GaugeMetricFamily(*up, value=1), lag, stopped, not_ready, writes]
