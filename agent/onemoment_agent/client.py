@@ -1,0 +1,202 @@
+"""The typed client, sync and async."""
+
+import asyncio
+import copy
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, Self, TypeVar
+
+import httpx2
+
+from onemoment_agent import wire
+from onemoment_agent.errors import AgentError
+from onemoment_agent.replies import Context, Contexts, Outcome, ToolSpec
+from onemoment_agent.wire import Fresh, Params, Request, Retries, Seen, Tries
+
+T = TypeVar("T")
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class _Caller:
+    """Who is calling, and where."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        key: str | None = None,
+        agent: str | None = None,
+        timeout_ms: int = 30_000,
+        retries: Retries | None = None,
+    ) -> None:
+        """`url` and `key` default to ONEMOMENT_URL and ONEMOMENT_KEY. `agent` names a keyless caller."""
+        address = _address(url or os.environ.get("ONEMOMENT_URL") or DEFAULT_URL)
+        self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
+        self.agent = agent
+        self.conversation_id: str | None = None
+        self._retries = retries or Retries()
+        self._headers = {"Content-Type": "application/json"}
+        if key := key or os.environ.get("ONEMOMENT_KEY"):
+            self._headers["Authorization"] = f"Bearer {_header_value('key', key)}"
+        if agent is not None:
+            self._headers["Onemoment-Agent"] = _header_value("agent's name", agent)
+        # A proxy named in the environment cannot reach this machine's loopback.
+        self._open(base_url=address, timeout=timeout_ms / 1000, trust_env=address.host not in _LOOPBACK)
+
+    def _open(self, **options: Any) -> None:
+        raise NotImplementedError
+
+    def conversation(self, conversation_id: str) -> Self:
+        """This client, speaking within one conversation. The two share their connections."""
+        within = copy.copy(self)
+        within.conversation_id = _header_value("conversation's id", conversation_id)
+        within._headers = self._headers | {"Onemoment-Conversation": conversation_id}
+        return within
+
+
+class Client(_Caller):
+    """Errors raise `ServiceError`. A refusal is returned, and never sent again. Safe across threads."""
+
+    def _open(self, **options: Any) -> None:
+        self._http = httpx2.Client(**options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def read(self, context: str, params: Params | None = None, *, freshness: Fresh = None) -> Context:
+        return self._send(wire.read(context, params, freshness))
+
+    def read_many(self, reads: Sequence[tuple[str, Params]], *, freshness: Fresh = None) -> Contexts:
+        """Several contexts from one snapshot."""
+        return self._send(wire.read_many(reads, freshness))
+
+    def act(
+        self,
+        action: str,
+        seen: Seen,
+        params: Params | None = None,
+        *,
+        idempotency_key: str | None = None,
+        dry_run: bool = False,
+    ) -> Outcome:
+        """Act on what was `seen`: a context, or its receipt. The same call again has no second effect."""
+        key = idempotency_key or wire.derived_key(action, seen, params)
+        return self._send(wire.act(action, seen, params, key, dry_run))
+
+    def quote(self, action: str, seen: Seen, params: Params | None = None) -> Outcome:
+        """The effect that the action would have. It commits only once that is confirmed."""
+        return self._send(wire.quote(action, seen, params))
+
+    def confirm(self, quote: Outcome | str, *, confirmed_by: str | None = None) -> None:
+        """Record a person's yes to a quote. This is for the calling program, never for a model."""
+        self._send(wire.confirm(quote, confirmed_by))
+
+    def bind(self, values: Params) -> dict[str, Any]:
+        """Fix parameters for the rest of the conversation. Returns all that are bound."""
+        return self._send(wire.bind(self.conversation_id, values))
+
+    def tools(self) -> list[ToolSpec]:
+        return self._send(wire.tools())
+
+    def _send(self, request: Request[T]) -> T:
+        tries, content = Tries(request, self._retries, self.url), request.content()
+        while True:
+            try:
+                reply = self._http.request(
+                    request.method, request.path, content=content, headers=self._headers
+                )
+            except httpx2.RequestError as error:
+                time.sleep(tries.wait_s(error))
+                continue
+            if reply.is_success:
+                return tries.result(reply)
+            time.sleep(tries.wait_s(reply))
+
+
+class AsyncClient(_Caller):
+    """`Client`, for asyncio."""
+
+    def _open(self, **options: Any) -> None:
+        self._http = httpx2.AsyncClient(**options)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def read(self, context: str, params: Params | None = None, *, freshness: Fresh = None) -> Context:
+        return await self._send(wire.read(context, params, freshness))
+
+    async def read_many(self, reads: Sequence[tuple[str, Params]], *, freshness: Fresh = None) -> Contexts:
+        return await self._send(wire.read_many(reads, freshness))
+
+    async def act(
+        self,
+        action: str,
+        seen: Seen,
+        params: Params | None = None,
+        *,
+        idempotency_key: str | None = None,
+        dry_run: bool = False,
+    ) -> Outcome:
+        key = idempotency_key or wire.derived_key(action, seen, params)
+        return await self._send(wire.act(action, seen, params, key, dry_run))
+
+    async def quote(self, action: str, seen: Seen, params: Params | None = None) -> Outcome:
+        return await self._send(wire.quote(action, seen, params))
+
+    async def confirm(self, quote: Outcome | str, *, confirmed_by: str | None = None) -> None:
+        await self._send(wire.confirm(quote, confirmed_by))
+
+    async def bind(self, values: Params) -> dict[str, Any]:
+        return await self._send(wire.bind(self.conversation_id, values))
+
+    async def tools(self) -> list[ToolSpec]:
+        return await self._send(wire.tools())
+
+    async def _send(self, request: Request[T]) -> T:
+        tries, content = Tries(request, self._retries, self.url), request.content()
+        while True:
+            try:
+                reply = await self._http.request(
+                    request.method, request.path, content=content, headers=self._headers
+                )
+            except httpx2.RequestError as error:
+                await asyncio.sleep(tries.wait_s(error))
+                continue
+            if reply.is_success:
+                return tries.result(reply)
+            await asyncio.sleep(tries.wait_s(reply))
+
+
+def _address(url: str) -> httpx2.URL:
+    try:
+        address = httpx2.URL(url)
+    except httpx2.InvalidURL:
+        address = httpx2.URL()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise AgentError(
+            "invalid_url", "The service's URL is not an HTTP URL.", f"Write it like {DEFAULT_URL}."
+        )
+    return address
+
+
+def _header_value(what: str, value: str) -> str:
+    if not value or not value.isascii() or not value.isprintable() or value != value.strip():
+        raise AgentError(
+            "invalid_name", f"The {what} cannot go in a header.", "Use printable ASCII, with no outer spaces."
+        )
+    return value

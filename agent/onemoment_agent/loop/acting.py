@@ -1,0 +1,266 @@
+"""Runs the tool calls of one pass, under their policies."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic_ai.tools import ToolDefinition
+
+from onemoment_agent import exact_json
+from onemoment_agent.errors import AgentError
+from onemoment_agent.loop.checkpoint import Call, Observation
+from onemoment_agent.loop.run import Run, Step
+from onemoment_agent.loop.runs import Approval, storable
+from onemoment_agent.loop.tools import Tool
+from onemoment_agent.replies import Context, Contexts, Outcome, ToolSpec, reads_in
+from onemoment_agent.toolbox import Toolbox, ToolResult, parse_arguments
+
+RESULT_CHARS_MAX = 20_000
+
+
+class Actor:
+    def __init__(self, run: Run, toolbox: Toolbox, own_tools: Mapping[str, Tool]) -> None:
+        self._run = run
+        self._toolbox = toolbox
+        self._own_tools = own_tools
+        self._policies = run.checkpoint.policies
+        toolbox.served_earlier = dict(run.checkpoint.served)
+
+    def offered(self) -> list[ToolDefinition]:
+        described: list[ToolSpec | Tool] = [*self._toolbox.specs.values(), *self._own_tools.values()]
+        return [
+            ToolDefinition(
+                name=tool.name, description=tool.description, parameters_json_schema=tool.input_schema
+            )
+            for tool in described
+            if self._policies[tool.name] != "deny"
+        ]
+
+    async def act(self, calls: Sequence[Call]) -> Approval | None:
+        """Reads first, from one snapshot; then the rest in order. Stops at a call that needs approval."""
+        calls_max = self._run.checkpoint.budget.calls_per_pass_max
+        for call in calls[calls_max:]:
+            if call.outcome is None:
+                self._fail(
+                    call, AgentError("too_many_calls", f"Only {calls_max} calls of one reply are run.")
+                )
+        await self._gather([call for call in calls if call.outcome is None and self._reads_freely(call)])
+        for call in calls:
+            if call.outcome is None:
+                self._run.seconds_left()
+                if approval := await self._perform(call):
+                    return approval
+                await self._run.save()
+        return None
+
+    def _reads_freely(self, call: Call) -> bool:
+        spec = self._toolbox.specs.get(call.tool)
+        reads = spec is not None and spec.kind in ("context", "contexts")
+        return reads and self._policies[call.tool] in ("allow", "sandbox")
+
+    async def _gather(self, calls: list[Call]) -> None:
+        for call in calls:
+            self._announce(call)
+        async with self._run.in_time():
+            if len(calls) > 1 and await self._read_together(calls):
+                return
+            # One bad read fails them all. Find which, so that the good ones can still share a snapshot.
+            alone = [await self._toolbox.call(call.tool, call.arguments) for call in calls]
+            good = [call for call, result in zip(calls, alone, strict=True) if not result.is_error]
+            if len(good) > 1 and (len(good) == len(calls) or not await self._read_together(good)):
+                message = "These contexts could not be read from one snapshot."
+                failed = ToolResult.of_error(
+                    AgentError("not_one_snapshot", message, "Ask for fewer at once.")
+                )
+                alone = [result if result.is_error else failed for result in alone]
+            for call, result in zip(calls, alone, strict=True):
+                if call.outcome is None:
+                    self._finish(call, result)
+
+    async def _read_together(self, calls: list[Call]) -> bool:
+        toolbox = self._toolbox
+        try:
+            asked = [
+                toolbox.reads_of(toolbox.specs[call.tool], parse_arguments(call.arguments)) for call in calls
+            ]
+            together = await toolbox.client.read_many([read for reads in asked for read in reads])
+        except AgentError:
+            return False
+        served = iter(together.reads)
+        for call, reads in zip(calls, asked, strict=True):
+            own = [next(served) for _ in reads]
+            context = own[0] if len(own) == 1 else Contexts(own[0].receipt, together.stamp, own)
+            self._finish(call, toolbox.result_of(context))
+        return True
+
+    async def _perform(self, call: Call) -> Approval | None:
+        self._announce(call)
+        policy = self._policies.get(call.tool)
+        if policy == "deny":
+            self._fail(call, AgentError("tool_denied", f'You may not use "{call.tool}".'), "denied")
+            return None
+        try:
+            if call.tool not in self._toolbox.specs and call.tool not in self._own_tools:
+                hint = f"Choose from: {', '.join(tool.name for tool in self.offered())}."
+                raise AgentError("unknown_tool", f'There is no tool "{call.tool}".', hint)
+            arguments = parse_arguments(call.arguments)
+            tool = self._own_tools.get(call.tool)
+            valid = _validated(tool, arguments) if tool else arguments
+        except AgentError as error:
+            self._fail(call, error)
+            return None
+        if policy == "approve" and call.approval is None:
+            return await self._ask(call, arguments)
+        if call.approval and not await self._approved(call, call.approval):
+            return None
+        if tool is None:
+            # Not under the time budget: cancelling an action would only lose its outcome.
+            self._finish(call, await self._toolbox.call(call.tool, arguments, dry_run=policy == "sandbox"))
+        elif policy == "sandbox":
+            self._finish(
+                call, ToolResult("Dry run: the arguments are valid. The tool was not run."), "dry_run"
+            )
+        else:
+            await self._run_own(call, tool, valid)
+        return None
+
+    async def _ask(self, call: Call, arguments: dict[str, Any]) -> Approval | None:
+        """Nobody is asked about an action that would be refused anyway: the model gets that refusal now."""
+        spec, receipt, quote, effect = self._toolbox.specs.get(call.tool), None, None, None
+        if spec and spec.kind == "action":
+            specs = self._toolbox.specs.values()
+            quoting = next(
+                (each for each in specs if each.kind == "quote" and each.target == spec.target), None
+            )
+            trial = await self._toolbox.call((quoting or spec).name, arguments, dry_run=True)
+            outcome = trial.reply
+            if not isinstance(outcome, Outcome) or not (outcome.outcome == "quoted" or outcome.would_commit):
+                self._finish(call, trial)
+                return None
+            receipt, quote, effect = arguments["receipt"], outcome.quote, outcome.effect
+        call.approval = uuid.uuid4()
+        self._record(call, "waiting", None, receipt)
+        return Approval(call.approval, self._run.id, call.tool, arguments, receipt, quote, effect)
+
+    async def _approved(self, call: Call, approval_id: uuid.UUID) -> bool:
+        approval = await self._run.runs.approval(approval_id)
+        if approval.decision != "approved":
+            message = "A person denied this call. Nothing was done."
+            self._fail(call, AgentError("approval_denied", message, approval.note or ""), "denied")
+            return False
+        if approval.quote and not call.started:
+            try:
+                await self._toolbox.client.confirm(approval.quote, confirmed_by=approval.decided_by)
+            except AgentError as error:
+                self._fail(call, error)
+                return False
+            call.started = True  # After a crash, a quote that the action has used is not confirmed again.
+            await self._run.save()
+        return True
+
+    async def _run_own(self, call: Call, tool: Tool, arguments: dict[str, Any]) -> None:
+        if call.started:
+            message = "The agent stopped while this tool ran. It may or may not have had its effect."
+            return self._fail(call, AgentError("tool_interrupted", message, "Check before calling it again."))
+        call.started = True
+        await self._run.save()
+        limit = asyncio.timeout(min(tool.timeout_ms / 1000, self._run.seconds_left()))
+        try:
+            async with limit:
+                text = await tool.run(arguments)
+        except Exception:
+            if limit.expired():
+                error = AgentError(
+                    "tool_timed_out", "The tool gave no answer in time. It may still take effect."
+                )
+            return self._fail(call, _as_agent_error(error))
+        return self._finish(call, ToolResult(_cut(text)), "done")
+
+    def _fail(self, call: Call, error: AgentError, outcome: str = "error") -> None:
+        shortened = AgentError(error.code, _cut(error.message), _cut(error.hint))
+        self._finish(call, ToolResult.of_error(shortened), outcome)
+
+    def _finish(self, call: Call, result: ToolResult, outcome: str | None = None) -> None:
+        checkpoint, reply = self._run.checkpoint, result.reply
+        call.text, call.outcome = result.text, outcome or _outcome_of(result)
+        receipt = None
+        if context := result.context:
+            call.observation, receipt = _observation(context), context.receipt
+            for each in [*reads_in(context), context]:
+                checkpoint.served[each.receipt] = [(read.name, read.params) for read in reads_in(each)]
+        if isinstance(reply, Outcome):
+            receipt = parse_arguments(call.arguments)["receipt"]
+            if reply.committed and not reply.repeated:
+                checkpoint.refusals, checkpoint.repeats = 0, {}
+            checkpoint.refusals += call.outcome == "refused"
+        self._record(call, call.outcome, result, receipt)
+        as_of = call.observation.as_of.isoformat() if call.observation else None
+        self._run.emit(
+            "tool_result", id=call.id, tool=call.tool, outcome=call.outcome, as_of=as_of, text=call.text
+        )
+
+    def _record(self, call: Call, outcome: str, result: ToolResult | None, receipt: str | None) -> None:
+        spec, reply = self._toolbox.specs.get(call.tool), result and result.reply
+        step = Step(
+            kind="tool" if spec is None else "context" if spec.kind == "contexts" else spec.kind,
+            name=call.tool[:100],
+            outcome=outcome,
+            input=_parsed(call.arguments),
+            output=result and _parsed(result.text),
+            receipt=receipt and receipt.partition(".")[0],
+            action_id=reply.action_id if isinstance(reply, Outcome) else None,
+            as_of=call.observation.as_of if call.observation else None,
+        )
+        self._run.record(step)
+
+    def _announce(self, call: Call) -> None:
+        self._run.emit("tool_call", id=call.id, tool=call.tool, arguments=call.arguments)
+
+
+def _validated(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return tool.validate(arguments)
+    except Exception as error:
+        raise _as_agent_error(error) from error
+
+
+def _as_agent_error(error: Exception) -> AgentError:
+    return (
+        error
+        if isinstance(error, AgentError)
+        else AgentError("tool_failed", f"{type(error).__name__}: {error}")
+    )
+
+
+def _outcome_of(result: ToolResult) -> str:
+    if isinstance(result.reply, Outcome):
+        return "dry_run" if result.reply.would_commit else result.reply.outcome
+    return "error" if result.is_error else "served"
+
+
+def _observation(context: Context | Contexts) -> Observation:
+    return Observation(
+        receipt=context.receipt,
+        reads=[read.name + exact_json.canonical(read.params) for read in reads_in(context)],
+        as_of=context.stamp.as_of,
+        true_at=time.time() - context.stamp.age_ms / 1000,
+    )
+
+
+def _cut(text: str) -> str:
+    cut = (
+        f"\n[Truncated: {RESULT_CHARS_MAX} of {len(text)} characters.]"
+        if len(text) > RESULT_CHARS_MAX
+        else ""
+    )
+    return str(storable(text[:RESULT_CHARS_MAX] + cut))
+
+
+def _parsed(text: str) -> object:
+    """As JSON where it is an object, so that SQL can look inside it."""
+    try:
+        return parse_arguments(text)
+    except AgentError:
+        return text

@@ -1,0 +1,255 @@
+"""The loop: gather, reason, act, observe, verify."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.usage import RequestUsage
+
+from onemoment_agent import exact_json
+from onemoment_agent.client import AsyncClient
+from onemoment_agent.errors import AgentError
+from onemoment_agent.loop import history, policies
+from onemoment_agent.loop.acting import Actor
+from onemoment_agent.loop.budget import Backstop, Budget
+from onemoment_agent.loop.checkpoint import Call, Checkpoint, Pass
+from onemoment_agent.loop.events import OnEvent
+from onemoment_agent.loop.goals import Goal
+from onemoment_agent.loop.inbound import Inbound, invalid_message
+from onemoment_agent.loop.plugins import Plugin
+from onemoment_agent.loop.policies import Policy
+from onemoment_agent.loop.providers import Provider
+from onemoment_agent.loop.reasoning import Reasoner
+from onemoment_agent.loop.router import Router
+from onemoment_agent.loop.run import LeaseLost, Run, Step
+from onemoment_agent.loop.runs import RunResult, Runs
+from onemoment_agent.loop.tools import Tool, function_tool
+from onemoment_agent.toolbox import Toolbox, parse_arguments
+
+EARLIER_MESSAGES_MAX = 10
+PLUGIN_TIMEOUT_MS = 10_000
+PLUGIN_CHARS_MAX = 8_000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Holds no state of any run: one Loop can drive many at once."""
+
+    client: AsyncClient
+    runs: Runs
+    models: Sequence[Provider] | Router  # In order of failover.
+    instructions: str = ""
+    tools: Sequence[Tool | Callable[..., Any]] = ()
+    policies: Mapping[str, Policy] = field(default_factory=dict)
+    budget: Budget = field(default_factory=Budget)
+    goal: Goal | None = None
+    plugins: Sequence[Plugin] = ()
+
+    @property
+    def name(self) -> str:
+        """Whose runs these are. Only a Loop of the same name resumes them."""
+        return self.client.agent or "local"
+
+    async def run(self, message: Inbound | str, on_event: OnEvent | None = None) -> RunResult:
+        """Returns when the run has ended or is waiting for an approval. Mistakes in set-up raise first."""
+        try:
+            message = Inbound(text=message) if isinstance(message, str) else message
+        except ValidationError as error:
+            raise invalid_message(error) from error
+        run_id = uuid.uuid4()
+        toolbox, own_tools, allowed = await self._equip(message, run_id, self.budget)
+        if self.goal:
+            await self.goal(toolbox.client)  # A goal that cannot be checked should fail before any action.
+        before = await self.runs.rows(
+            "earlier", agent=self.name, conversation=message.conversation, count=EARLIER_MESSAGES_MAX
+        )
+        checkpoint = Checkpoint(
+            message=message,
+            instructions=self.instructions,
+            budget=self.budget,
+            policies=allowed,
+            earlier=[
+                (row["task"], row["answer"] or "(No answer was given.)")
+                for row in before[::-1]
+                if row["task"]
+            ],
+            previous_message_at=before[0]["created_at"] if before else None,
+        )
+        run = Run(run_id, checkpoint, self.runs, on_event)
+        await run.start(self.name)
+        return await self._drive(run, toolbox, own_tools)
+
+    async def resume(self, run_id: uuid.UUID, on_event: OnEvent | None = None) -> RunResult:
+        """Go on after a decision or a crash. A run that cannot go on yet, or has ended, is only reported."""
+        row = await self.runs.row_of(run_id, whole=True)
+        if row["agent"] != self.name:
+            hint = f'Resume it as the agent "{row["agent"]}".'
+            raise AgentError("foreign_run", f"Run {run_id} belongs to another agent.", hint)
+        if row["status"] == "ended" or row["approval"] or row["checkpoint"] is None:
+            return await self.runs.result(run_id)
+        checkpoint = Checkpoint.model_validate_json(row["checkpoint"])
+        toolbox, own_tools, allowed = await self._equip(checkpoint.message, run_id, checkpoint.budget)
+        # A restart never loosens a run: a tool that it did not start with stays denied.
+        checkpoint.policies = {
+            name: policies.stricter(policy, checkpoint.policies.get(name, "deny"))
+            for name, policy in allowed.items()
+        }
+        run = Run(run_id, checkpoint, self.runs, on_event)
+        if not await run.claim(row["updated_at"]):
+            return await self.runs.result(run_id)
+        return await self._drive(run, toolbox, own_tools)
+
+    async def resumable(self, count_max: int = 100) -> list[uuid.UUID]:
+        """This agent's runs whose approval was decided, or whose process has died."""
+        return [row["id"] for row in await self.runs.rows("resumable", agent=self.name, count=count_max)]
+
+    async def _passes(self, run: Run, toolbox: Toolbox, own_tools: Mapping[str, Tool]) -> None:
+        checkpoint, actor = run.checkpoint, Actor(run, toolbox, own_tools)
+        reasoner = Reasoner(run, self._providers(checkpoint.message), actor.offered())
+        while True:
+            if not checkpoint.passes or checkpoint.passes[-1].concluded:
+                _check_backstops(checkpoint)
+                async with run.in_time():
+                    notes = [
+                        note for plugin in self.plugins if (note := await _note(plugin, checkpoint.message))
+                    ]
+                    checkpoint.spent.passes += 1
+                    reply = await reasoner.reply(history.messages_for(checkpoint, datetime.now(UTC), notes))
+                _begin_pass(checkpoint, reply)
+                await run.save()
+            current = checkpoint.passes[-1]
+            if approval := await actor.act(current.calls):
+                return await run.save(approval=approval)
+            if exit := await self._verify(run, toolbox.client, current):
+                return await run.save(exit=exit, answer=current.reply.text)
+            current.concluded = True
+            await run.save()
+
+    async def _verify(self, run: Run, client: AsyncClient, current: Pass) -> str | None:
+        """The exit that this pass has earned, if any."""
+        wrote = any(call.outcome in ("committed", "done") for call in current.calls)
+        if self.goal and (wrote or not current.calls):
+            async with run.in_time():
+                met = await self.goal(client)
+            run.record(Step("goal", "goal", "met" if met else "unmet"))
+            if met:
+                return "goal_verified"
+        if current.calls:
+            return None
+        if current.reply.finish_reason == "length":
+            current.remark = "Your reply was cut off at its length limit. Answer again, more briefly."
+        elif self.goal and not run.checkpoint.reminded:
+            run.checkpoint.reminded = True
+            current.remark = (
+                "A check of the store shows that the task is not done. Do it, or say why you cannot."
+            )
+        return None if current.remark else "goal_unmet" if self.goal else "finished"
+
+    async def _drive(self, run: Run, toolbox: Toolbox, own_tools: Mapping[str, Tool]) -> RunResult:
+        run.emit("started", run=str(run.id), conversation=run.checkpoint.message.conversation)
+        keeping = asyncio.create_task(run.keep_lease())
+        try:
+            await self._passes(run, toolbox, own_tools)
+        except Backstop as stop:
+            await run.save(exit=stop.exit, escalation=stop.reason)
+        except LeaseLost:
+            raise
+        except BaseException as error:
+            exit = "crashed" if isinstance(error, Exception) else "interrupted"
+            cause = error.code if isinstance(error, AgentError) else type(error).__name__
+            with contextlib.suppress(AgentError):  # If the store is away, the lease lets a resume go on.
+                await run.save(exit=exit, escalation=f"The run was stopped by {cause}.")
+            raise
+        finally:
+            keeping.cancel()
+        result = await self.runs.result(run.id)
+        run.emit("ended" if result.status == "ended" else "waiting", **result.as_json())
+        return result
+
+    async def _equip(
+        self, message: Inbound, run_id: uuid.UUID, budget: Budget
+    ) -> tuple[Toolbox, dict[str, Tool], dict[str, Policy]]:
+        self._check_models(message, budget)
+        client = self.client.conversation(message.conversation)
+        if message.bind:
+            await client.bind(message.bind)
+        toolbox = await Toolbox.open(client)
+        given = [tool if isinstance(tool, Tool) else function_tool(tool) for tool in self.tools]
+        own_tools: dict[str, Tool] = {}
+        for tool in [*given, *(tool for plugin in self.plugins for tool in plugin.tools(message, run_id))]:
+            if (
+                tool.name in own_tools
+                or tool.name in toolbox.specs
+                or not re.fullmatch(r"[\w-]{1,64}", tool.name, re.A)
+            ):
+                hint = "Give each tool its own name, of up to 64 letters, digits, - and _."
+                raise AgentError("invalid_tool", f'The name "{tool.name}" is taken, or not valid.', hint)
+            own_tools[tool.name] = tool
+        return toolbox, own_tools, policies.resolve(self.policies, toolbox.specs.values(), own_tools)
+
+    def _providers(self, message: Inbound) -> Sequence[Provider]:
+        return self.models(message) if callable(self.models) else self.models
+
+    def _check_models(self, message: Inbound, budget: Budget) -> None:
+        if not (providers := self._providers(message)):
+            raise AgentError(
+                "no_model", "The loop has no model.", "Give at least one, such as anthropic:NAME."
+            )
+        for provider in providers:
+            if budget.cost_usd_max is not None and provider.cost_usd(RequestUsage(input_tokens=1)) is None:
+                hint = "Give its price, such as ,price=3/15, or set no budget on money."
+                raise AgentError("unknown_price", f"The price of {provider.name} is not known.", hint)
+
+
+def _check_backstops(checkpoint: Checkpoint) -> None:
+    budget = checkpoint.budget
+    if checkpoint.refusals >= budget.refusals_max:
+        raise Backstop(
+            "repeated_refusals", f"{checkpoint.refusals} actions were refused with no commit between."
+        )
+    if checkpoint.spent.passes >= budget.passes_max:
+        raise Backstop("passes_spent", f"The run used its {budget.passes_max} passes.")
+
+
+def _begin_pass(checkpoint: Checkpoint, reply: ModelResponse) -> None:
+    calls = [
+        Call(id=call.tool_call_id, tool=call.tool_name, arguments=_arguments_text(call.args))
+        for call in reply.tool_calls
+    ]
+    checkpoint.passes.append(Pass(reply=reply, calls=calls))
+    for signature in {_signature(call) for call in calls}:
+        checkpoint.repeats[signature] = checkpoint.repeats.get(signature, 0) + 1
+        if checkpoint.repeats[signature] > checkpoint.budget.same_call_max:
+            times = checkpoint.repeats[signature]
+            raise Backstop("repeated_calls", f"The model asked for the same call in {times} passes.")
+
+
+def _arguments_text(arguments: str | dict[str, Any] | None) -> str:
+    return arguments if isinstance(arguments, str) else exact_json.dumps(arguments or {})
+
+
+def _signature(call: Call) -> str:
+    try:
+        return call.tool + exact_json.canonical(parse_arguments(call.arguments))
+    except AgentError:
+        return call.tool + call.arguments
+
+
+async def _note(plugin: Plugin, message: Inbound) -> str | None:
+    try:
+        async with asyncio.timeout(PLUGIN_TIMEOUT_MS / 1000):
+            note = await plugin.context(message)
+    except Exception as error:
+        log.warning("%s gave no context: %s", type(plugin).__name__, type(error).__name__)
+        return f"{type(plugin).__name__} is unavailable for now."
+    return f"{note[:PLUGIN_CHARS_MAX]} [Truncated.]" if note and len(note) > PLUGIN_CHARS_MAX else note
