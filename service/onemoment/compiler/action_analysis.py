@@ -1,0 +1,178 @@
+"""Works out what an action reads, writes and locks, and where."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import psycopg
+
+from onemoment.compiler import analysis, lint, rows
+from onemoment.compiler.analysis import Facts, Table
+from onemoment.compiler.names import qualified_names
+from onemoment.compiler.scope import Scope
+from onemoment.compiler.writes import Outline, outline
+from onemoment.errors import suggest
+from onemoment.project import sql_text
+from onemoment.project.model import Action, Section, Statement, Write
+from onemoment.project.params import BUILT_IN_PLACEHOLDERS
+from onemoment.store.catalog import Column
+
+
+@dataclass
+class Side:
+    """The part of an action that runs in one database."""
+
+    locks: list[Statement] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+
+
+@dataclass
+class AnalysedAction:
+    action: Action
+    sections: Mapping[str, Section]
+    types: dict[str, str]  # Of every placeholder that it may use.
+    facts: dict[Statement, Facts]  # Of its sections, guards, effects and writes in the store.
+    rules: dict[str, dict[str, Any]] = field(default_factory=dict)  # For each dependency.
+    store: Side = field(default_factory=Side)
+    source: Side = field(default_factory=Side)
+    source_name: str | None = None
+    written: set[Table] = field(default_factory=set)  # As the store names them.
+
+    @property
+    def reads(self) -> list[Facts]:
+        return [facts for statement, facts in self.facts.items() if not isinstance(statement, Write)]
+
+
+def analyse_action(scope: Scope, action: Action, section_facts: Mapping[str, Facts]) -> AnalysedAction:
+    sections = scope.project.sections_of(action)
+    params = {**scope.project.context_params_of(action), **action.params}
+    types = {name: param.sql_type for name, param in params.items()} | BUILT_IN_PLACEHOLDERS
+    for name, facts in section_facts.items():
+        for column in rows.shown(facts.columns):
+            is_single = sections[name].one or column.type.endswith("[]")
+            types[f"{name}.{column.name}"] = column.type if is_single else f"{column.type}[]"
+    analysed = AnalysedAction(action, sections, types, {sections[n]: f for n, f in section_facts.items()})
+
+    _check_section_placeholders(scope, analysed)
+    _add_dependencies(scope, analysed)
+    for statement in (*action.guards, *action.effects):
+        if not (found := scope.analyse_read(statement, types)):
+            continue
+        analysed.facts[statement] = found
+        if isinstance(statement, Section):
+            lint.check_columns(statement, found, scope.problems)
+            lint.check_repeatable(statement, found, scope.problems)
+        elif [column.type for column in found.columns] != ["boolean"]:
+            message = f'Guard "{statement.name}" must give one boolean.'
+            scope.problems.add(statement.place, "bad_guard", message, "Write SELECT <condition>.")
+    for lock in action.locks:
+        _add_lock(scope, analysed, lock)
+    declares_locks = {id(side) for side in (analysed.store, analysed.source) if side.locks}
+    for write in action.writes:
+        _add_write(scope, analysed, write, declares_locks)
+    _check_subjects(scope, analysed)
+    return analysed
+
+
+def _check_section_placeholders(scope: Scope, analysed: AnalysedAction) -> None:
+    action = analysed.action
+    statements = (*action.locks, *action.guards, *action.effects, *action.writes)
+    used = [(name, s.place) for s in statements for name in sql_text.placeholders(s.sql)]
+    used += [(name, action.places["subjects"]) for names in action.subjects.values() for name in names]
+    for name, place in used:
+        section = analysed.sections.get(name.partition(".")[0])
+        if "." in name and section in analysed.facts and name not in analysed.types:
+            hint = suggest(name, (known for known in analysed.types if "." in known))
+            scope.problems.add(place, "unknown_column", f'":{name}" is no column of that section.', hint)
+
+
+def _add_dependencies(scope: Scope, analysed: AnalysedAction) -> None:
+    for name, wanted in analysed.action.depends_on.items():
+        section = analysed.sections[name]
+        if not (facts := analysed.facts.get(section)):
+            continue
+        columns: dict[str, Column] = {column.name: column for column in rows.shown(facts.columns)}
+        for unknown in sorted(set(wanted or ()) - columns.keys()):
+            message = f'Action "{analysed.action.name}" depends on "{name}.{unknown}", which is no column.'
+            place = analysed.action.places["depends_on"]
+            scope.problems.add(place, "unknown_column", message, suggest(unknown, columns))
+        lint.check_repeatable(section, facts, scope.problems)
+        analysed.rules[name] = rows.comparison_rule(
+            [c for n, c in columns.items() if n in (wanted or columns)]
+        )
+
+
+def _side_for(scope: Scope, analysed: AnalysedAction, statement: Statement, schemas: set[str]) -> Side:
+    sources = schemas.intersection(scope.captured)
+    if not sources:
+        return analysed.store
+    analysed.source_name = analysed.source_name or min(sources)
+    if sources != {analysed.source_name}:
+        message = f'Action "{analysed.action.name}" writes to two sources, which share no transaction.'
+        scope.problems.add(statement.place, "several_sources", message, "Split it into two actions.")
+    return analysed.source
+
+
+def _add_lock(scope: Scope, analysed: AnalysedAction, lock: Statement) -> None:
+    found = sql_text.tokens(lock.sql)
+    if not any(token.is_keyword("update", "share") or "advisory_xact" in token.text for token in found):
+        message = f'Lock "{lock.name}" locks nothing.'
+        scope.problems.add(lock.place, "bad_lock", message, "End it with FOR UPDATE or FOR SHARE.")
+    side = _side_for(scope, analysed, lock, {schema for _, schema, _ in qualified_names(found)})
+    if side is analysed.source or scope.analyse(lock, analysed.types):
+        side.locks.append(lock)
+
+
+def _add_write(scope: Scope, analysed: AnalysedAction, write: Write, declares_locks: set[int]) -> None:
+    shape = outline(write.sql)
+    schemas = {schema for schema, _ in shape.targets} | shape.calls
+    side = _side_for(scope, analysed, write, schemas)
+    side.writes.append(write)
+    analysed.written |= {scope.table_in_store(table) for table in shape.targets}
+    for source in shape.calls & scope.project.sources.keys():
+        tables = scope.project.sources[source].tables
+        analysed.written |= {scope.table_in_store((source, table.name)) for table in tables}
+    if side is analysed.store:
+        if not (facts := scope.analyse(write, analysed.types)):
+            return
+        analysed.facts[write] = facts
+        lint.check_columns(write, facts, scope.problems)
+        if "state" in shape.calls:
+            analysed.written |= {table for table in facts.tables if table[0] == "state"}
+    if shape.lock and (side is analysed.source or _can_run(scope, shape, analysed.types)):
+        side.locks.append(Statement(name=write.name, sql=shape.lock, place=write.place))
+    elif shape.needs_lock and schemas - {"state"} and id(side) not in declares_locks:
+        # State is safe under its subject's lock, but a source's own writers know nothing of subjects.
+        message = (
+            f'The rows that "{write.name}" changes cannot be told from its text, so they cannot be locked.'
+        )
+        hint = 'Add a "-- lock: NAME" block that selects them FOR UPDATE.'
+        scope.problems.add(write.place, "lock_needed", message, hint)
+
+
+def _can_run(scope: Scope, shape: Outline, types: Mapping[str, str]) -> bool:
+    try:
+        analysis.describe(scope.store, scope.probe(shape.lock or "", types))
+    except psycopg.DatabaseError:
+        return False
+    return True
+
+
+def _check_subjects(scope: Scope, analysed: AnalysedAction) -> None:
+    """State is safe only under its subject's lock."""
+    action = analysed.action
+    if any(kind.startswith(":") for kind in action.subjects):
+        return
+    ignored = {section for name, section in analysed.sections.items() if name not in action.depends_on}
+    used = {t for s, facts in analysed.facts.items() if s not in ignored for t in scope.tables_behind(facts)}
+    for name, state in scope.project.state.items():
+        kinds = {kind for kind in state.subject if not kind.startswith(":")}
+        lacking = kinds - action.subjects.keys()
+        if lacking and (
+            ("state", name) in analysed.written or (("state", name) in used and lacking == kinds)
+        ):
+            message = (
+                f'Action "{action.name}" uses state.{name} without locking its subject "{min(lacking)}".'
+            )
+            hint = f'Add {min(lacking)} = "SECTION.COLUMN" to its subjects.'
+            scope.problems.add(action.places["subjects"], "missing_subject", message, hint)

@@ -1,0 +1,118 @@
+"""Asks PostgreSQL what a statement returns, reads and calls, without running it."""
+
+import re
+from dataclasses import dataclass, field
+
+import psycopg
+from psycopg import pq
+
+from onemoment.project.model import Statement
+from onemoment.project.problems import Place, Problems
+from onemoment.store.catalog import Column
+
+Table = tuple[str, str]
+
+_RELATIONS = re.compile(r":relid (\d+)")
+_FUNCTIONS = re.compile(r":(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)")
+
+_TYPE_NAMES = """
+SELECT format_type(CASE WHEN item.typbasetype <> 0 THEN base.typarray ELSE own.oid END, -1)
+FROM unnest(%s::oid[]) WITH ORDINALITY AS wanted (type, place)
+JOIN pg_type own ON own.oid = wanted.type
+LEFT JOIN pg_type item ON item.typarray = own.oid
+LEFT JOIN pg_type base ON base.oid = item.typbasetype
+ORDER BY place
+"""
+_RELATION_FACTS = """
+SELECT n.nspname, c.relname,
+       (SELECT ev_action::text FROM pg_rewrite WHERE ev_class = c.oid AND c.relkind = 'v' AND ev_type = '1'),
+       (SELECT jsonb_agg(ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (indkey)))
+        FROM pg_index WHERE indrelid = c.oid AND indisunique)
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY (%s::oid[])
+"""
+_FUNCTION_FACTS = """
+SELECT n.nspname, p.proname, p.provolatile, p.prosqlbody::text, l.lanname IN ('internal', 'c'),
+       p.proname IN ('sum', 'avg') AND p.proargtypes[0] IN ('real'::regtype, 'float8'::regtype)
+FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace JOIN pg_language l ON l.oid = p.prolang
+WHERE p.oid = ANY (%s::oid[])
+"""
+
+
+@dataclass
+class Facts:
+    columns: list[Column]
+    tables: set[Table] = field(default_factory=set)  # Through views and SQL-standard function bodies.
+    unique_keys: list[set[str]] = field(default_factory=list)
+    volatile: set[str] = field(default_factory=set)
+    own_functions: set[str] = field(default_factory=set)  # Written by users: they exist only in the store.
+    opaque: bool = False  # Calls a function whose reads cannot be seen.
+    sums_floats: bool = False
+    locks_or_writes: bool = False
+
+
+def describe(connection: psycopg.Connection, sql: str) -> list[Column]:
+    """The statement's result columns. Raises psycopg.Error, inside a savepoint, if it is invalid."""
+    with connection.transaction():
+        encoding = connection.info.encoding
+        result = connection.pgconn.prepare(b"", sql.encode(encoding))
+        if result.status == pq.ExecStatus.FATAL_ERROR:
+            raise psycopg.errors.error_from_result(result, encoding)
+        result = connection.pgconn.describe_prepared(b"")
+        fields = range(result.nfields)
+        types = connection.execute(_TYPE_NAMES, [[result.ftype(n) for n in fields]]).fetchall()
+        return [Column((result.fname(n) or b"").decode(encoding), types[n][0]) for n in fields]
+
+
+def report(error: psycopg.Error, statement: Statement, sql: str, problems: Problems, where: str = "") -> None:
+    """Add a database error as a problem, at its line. `sql` has the same lines as the statement."""
+    offset = int(error.diag.statement_position or 1) - 1
+    place = Place(statement.place.file, statement.place.line + sql.count("\n", 0, offset))
+    hint = error.diag.message_hint or (
+        "Name tables as SOURCE.TABLE or state.TABLE, and list each source table in onemoment.toml."
+        if isinstance(error, psycopg.errors.UndefinedTable)
+        else "Correct the statement."
+    )
+    problems.add(place, "bad_sql", f"{where}{error.diag.message_primary or error}.", hint)
+
+
+def analyse(store: psycopg.Connection, sql: str) -> Facts:
+    """Raises psycopg.Error, inside a savepoint, if the statement is invalid. It takes no parameters."""
+    facts = Facts(describe(store, sql))
+    with store.transaction(force_rollback=True):
+        store.execute(f"EXPLAIN\n{sql}".encode())  # Only the planner notices a bad ON CONFLICT target.
+        # A SQL-standard body is stored parsed, with the ids of all that it uses.
+        store.execute(
+            f"CREATE PROCEDURE onemoment_project.probe() LANGUAGE sql BEGIN ATOMIC {sql}\n; END".encode()
+        )
+        trees = store.execute(
+            "SELECT prosqlbody::text FROM pg_proc WHERE oid = 'onemoment_project.probe'::regproc"
+        )
+        _follow(store, trees.fetchall()[0][0], facts)
+    return facts
+
+
+def _follow(store: psycopg.Connection, tree: str, facts: Facts) -> None:
+    followed: set[str] = set()
+    pending = [tree]
+    while pending:
+        if (tree := pending.pop()) in followed:
+            continue
+        followed.add(tree)
+        facts.locks_or_writes |= bool(re.search(r":hasForUpdate true|:commandType [2-5]", tree))
+        for schema, name, definition, keys in store.execute(_RELATION_FACTS, [_RELATIONS.findall(tree)]):
+            facts.unique_keys += map(set, keys or [])
+            if definition and schema != "views":
+                pending.append(definition)
+            else:
+                facts.tables.add((schema, name))
+        functions = store.execute(_FUNCTION_FACTS, [_FUNCTIONS.findall(tree)])
+        for schema, name, volatility, body, built_in, sums_floats in functions:
+            facts.sums_floats |= bool(sums_floats)
+            if volatility == "v":
+                facts.volatile.add(name)
+            if schema == "views":
+                facts.tables.add((schema, name))
+            elif not built_in and schema != "pg_catalog":
+                facts.own_functions.add(name)
+                pending += [body] if body else []
+                facts.opaque |= not body and volatility != "i"

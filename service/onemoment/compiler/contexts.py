@@ -1,0 +1,90 @@
+"""Compiles a context into one branch of onemoment_project.read."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from onemoment.compiler import lint, plpgsql, rows
+from onemoment.compiler.analysis import Facts
+from onemoment.compiler.scope import Scope
+from onemoment.project.model import Context, Section
+from onemoment.project.sql_text import quote_name, quote_text
+from onemoment.search.sections import section_code
+
+Rules = Sequence[dict[str, Any]]
+
+
+def placeholder_types(context: Context) -> dict[str, str]:
+    return {name: param.sql_type for name, param in context.params.items()} | {"clock": "timestamptz"}
+
+
+def analyse_context(scope: Scope, context: Context) -> dict[str, Facts]:
+    """The facts of each section that has no mistake."""
+    analysed = {}
+    for name, section in context.sections.items():
+        if facts := scope.analyse_read(section, placeholder_types(context)):
+            lint.check_columns(section, facts, scope.problems)
+            analysed[name] = facts
+    return analysed
+
+
+def read_code(scope: Scope, context: Context, facts: Mapping[str, Facts], rules: Mapping[str, Rules]) -> str:
+    """`rules` holds, for each section, the comparisons that actions make of it."""
+    declarations = ["_rows jsonb; _truncated jsonb := '{}'; _digests jsonb := '{}';"]
+    declarations.append(f"{plpgsql.variable('clock')} ALIAS FOR _clock;")
+    for name, param in context.params.items():
+        value = plpgsql.typed(f"(_params -> {quote_text(name)})", param.sql_type)
+        declarations.append(f"{plpgsql.variable(name)} {param.sql_type} := {value};")
+    statements, stamps, targets = [], {}, {}
+    for name, section in context.sections.items():
+        targets[name] = target = f"_section_{name}"
+        declarations.append(f"{quote_name(target)} jsonb;")
+        sql = plpgsql.with_variables(scope.resolve(section.sql))
+        columns = facts[name].columns
+        if section.search:
+            row_json = partial(rows.row_json, columns)
+            code = section_code(
+                scope.store, scope.project, section, sql, columns, row_json, target, scope.problems
+            )
+            statements.append(code.statements)
+            stamps[section.search.index] = code.stamp
+        elif section.one:
+            statements.append(_one_row(section, rows.rows_json(sql, columns, 2), target))
+        else:
+            listed = rows.rows_json(sql, columns, section.rows_max + 1)
+            statements.append(
+                _many_rows(section, listed, rows.digests_json(sql, rules.get(name, ())), target)
+            )
+    parts = {
+        "context": f"{quote_text(context.name)}::text",
+        "params": "_params",
+        "sections": rows.json_object(targets.items()),
+        "truncated": "_truncated",
+        "digests": "_digests",
+    } | ({"search": rows.json_object(stamps.items())} if stamps else {})
+    return plpgsql.block(declarations, [*statements, f"RETURN {rows.json_object(parts.items())};"])
+
+
+def _one_row(section: Section, listed: str, target: str) -> str:
+    several = quote_text(f'Section "{section.name}" is declared "one", but has several rows.')
+    missing = quote_text(f'Section "{section.name}" has no row for ')
+    when_missing = f"ELSIF {target} IS NULL THEN RETURN jsonb_build_object('missing', {missing} || _params::text || '.');"
+    return f"""
+_rows := {listed};
+{target} := _rows -> 0;
+IF jsonb_array_length(_rows) > 1 THEN
+    RETURN {plpgsql.fail(500, "several_rows", several, "Narrow its query, or drop the word one.")};
+{"" if section.optional else when_missing}
+END IF;"""
+
+
+def _many_rows(section: Section, listed: str, digests: str, target: str) -> str:
+    name, shown = quote_text(section.name), section.rows_max
+    return f"""
+{target} := {listed};
+IF jsonb_array_length({target}) > {shown} THEN
+    {target} := {target} - {shown};
+    _rows := {digests};
+    _digests := _digests || jsonb_build_object({name}, _rows);
+    _truncated := _truncated || jsonb_build_object({name}, jsonb_build_object('shown', {shown}, 'total', _rows -> 'total'));
+END IF;"""

@@ -1,0 +1,82 @@
+"""What every part of the compiler shares while it works on one project."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import psycopg
+
+from onemoment.compiler import analysis, lint, names
+from onemoment.compiler.analysis import Facts, Table
+from onemoment.project import sql_text
+from onemoment.project.model import Project, Statement
+from onemoment.project.problems import Problems
+
+
+@dataclass
+class Scope:
+    store: psycopg.Connection
+    project: Project
+    in_place: frozenset[str]  # Sources that are the store's own database.
+    problems: Problems
+    view_reads: Mapping[str, set[Table]] = field(default_factory=dict)
+
+    @property
+    def captured(self) -> list[str]:
+        return [name for name in self.project.sources if name not in self.in_place]
+
+    def resolve(self, sql: str) -> str:
+        """The statement as the store must run it."""
+        return names.at_home(sql, (self.project.sources[name] for name in self.in_place))
+
+    def table_in_store(self, table: Table) -> Table:
+        schema, name = (
+            sql_text.qualified_name(self.resolve("FROM " + sql_text.quote_name(*table))[5:]) or table
+        )
+        return schema, name
+
+    def probe(self, sql: str, types: Mapping[str, str]) -> str:
+        return sql_text.fill(self.resolve(sql), lambda name: f"(NULL::{types[name]})")
+
+    def analyse(self, statement: Statement, types: Mapping[str, str]) -> Facts | None:
+        """None if the statement has a mistake, which is then among the problems."""
+        if not types.keys() >= set(sql_text.placeholders(statement.sql)):
+            return None
+        sql = self.probe(statement.sql, types)
+        try:
+            return analysis.analyse(self.store, sql)
+        except psycopg.DatabaseError as error:
+            if self.store.broken:
+                raise
+            analysis.report(error, statement, sql, self.problems)
+            return None
+
+    def analyse_read(self, statement: Statement, types: Mapping[str, str]) -> Facts | None:
+        if facts := self.analyse(statement, types):
+            lint.check_read(statement, facts, self.problems)
+        return facts
+
+    def tables_behind(self, facts: Facts) -> set[Table]:
+        """The tables read, with each incremental view replaced by the tables it is made from."""
+        tables: set[Table] = set()
+        for schema, name in facts.tables:
+            tables |= self.view_reads.get(name, set()) if schema == "views" else {(schema, name)}
+        return tables
+
+    def needs(self, reads: Iterable[Facts]) -> dict[str, Any]:
+        """The sources and mirrors that must be ready, stamped and caught up for these reads."""
+        reads = list(reads)
+        tables = {table for facts in reads for table in self.tables_behind(facts)}
+        everything = any(facts.opaque for facts in reads)
+        used = [
+            (source.name, table.name)
+            for source in self.project.sources.values()
+            for table in source.tables
+            if everything or self.table_in_store((source.name, table.name)) in tables
+        ]
+        sources = {source for source, _ in used}
+        return {
+            "captured": sorted(sources - self.in_place),
+            "in_place": sorted(sources & self.in_place),
+            "mirrors": [f"{source}.{table}" for source, table in used if source not in self.in_place],
+        }

@@ -1,0 +1,48 @@
+"""Waits until the store holds what the sources had committed."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from onemoment.store.pools import Store
+
+_TICKET_POLL_S = 0.025
+_WANTED = """
+SELECT last_value FROM onemoment.barrier_requests
+WHERE is_called AND NOT EXISTS (SELECT FROM onemoment.barrier_tickets WHERE source = %s AND served >= last_value)
+"""
+_SERVED = """
+INSERT INTO onemoment.barrier_tickets AS ticket (source, served) VALUES (%s, %s)
+ON CONFLICT (source) DO UPDATE SET served = greatest(ticket.served, excluded.served)
+"""
+
+
+class Barriers(Protocol):
+    async def cross(self, timeout_ms: int) -> bool:
+        """True once all that the source had committed before this call is applied."""
+
+    async def reach(self, position: str, timeout_ms: int) -> bool: ...
+
+
+class CatchUp:
+    def __init__(self, barriers: Mapping[str, Barriers], timeout_ms: int) -> None:
+        self.barriers = barriers
+        self.timeout_ms = timeout_ms
+
+    async def behind(self, sources: Sequence[str]) -> str | None:
+        """Cross each source's barrier. Gives a source for which time ran out."""
+        if len(sources) == 1:
+            return None if await self.barriers[sources[0]].cross(self.timeout_ms) else sources[0]
+        crossed = await asyncio.gather(*(self.barriers[source].cross(self.timeout_ms) for source in sources))
+        return next((source for source, done in zip(sources, crossed, strict=True) if not done), None)
+
+    async def serve_tickets(self, store: Store, source: str) -> None:
+        """Cross barriers for callers in SQL, who cannot. The ticket is read first, so it predates the barrier."""
+        while True:
+            async with store.connection() as connection:
+                wanted = await (await connection.execute(_WANTED, [source])).fetchone()
+            if wanted and not await self.behind([source]):
+                async with store.connection() as connection:
+                    await connection.execute(_SERVED, [source, wanted[0]])
+            else:
+                await asyncio.sleep(_TICKET_POLL_S)

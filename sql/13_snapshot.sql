@@ -1,0 +1,70 @@
+-- Reads contexts and their stamp. These functions are STABLE, and that is what gives them
+-- one snapshot at any isolation level: never make one VOLATILE.
+--
+-- `_needs` is {captured, in_place, mirrors}: lists of the sources and mirrors that are read.
+
+CREATE OR REPLACE FUNCTION onemoment.why_not_ready(_needs jsonb)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT format('%s.%s is not ready: %s', source, name, coalesce(problem, 'its first copy has not ended.'))
+        FROM onemoment.mirrors
+        WHERE NOT ready AND _needs -> 'mirrors' ? (source || '.' || name)
+        LIMIT 1);
+END $$;
+
+CREATE OR REPLACE FUNCTION onemoment.stamp(_needs jsonb)
+RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _now timestamptz := clock_timestamp();
+    _sources jsonb := '{}';
+    _as_of timestamptz;
+    _taken timestamptz;
+BEGIN
+    -- The watermark is a row in this snapshot. pg_last_committed_xact() would move under us.
+    SELECT min(commit_time), coalesce(jsonb_object_agg(source, jsonb_strip_nulls(jsonb_build_object(
+               'commit_time', commit_time, 'position', position, 'problem', problem,
+               'lag_ms', greatest(0, date_part('epoch', _now - commit_time) * 1000)::bigint))), '{}')
+    INTO _as_of, _sources
+    FROM onemoment.watermarks WHERE _needs -> 'captured' ? source;
+
+    IF _as_of IS NULL OR _needs -> 'in_place' <> '[]' THEN
+        -- The store's own rows are current up to a moment no later than the snapshot.
+        _taken := CASE current_setting('transaction_isolation')
+            WHEN 'read committed' THEN statement_timestamp() ELSE transaction_timestamp() END;
+        _as_of := least(_as_of, _taken);
+        SELECT _sources || coalesce(jsonb_object_agg(
+                   source, jsonb_build_object('commit_time', _taken, 'position', NULL, 'lag_ms', 0)), '{}')
+        INTO _sources FROM jsonb_array_elements_text(_needs -> 'in_place') source;
+    END IF;
+    RETURN jsonb_build_object('as_of', _as_of, 'sources', _sources,
+        'age_ms', greatest(0, date_part('epoch', _now - _as_of) * 1000)::bigint);
+END $$;
+
+-- Gives {stamp, reads}, or {not_ready}, or {stamp, missing} when a `one` section has no row.
+-- A read that carries its served `sections` is being checked: its hits are looked up, not searched for.
+CREATE OR REPLACE FUNCTION onemoment.snapshot(_reads jsonb, _needs jsonb, _clock timestamptz, _vectors jsonb)
+RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _not_ready text := onemoment.why_not_ready(_needs);
+    _stamp jsonb;
+    _read jsonb;
+    _done jsonb := '[]';
+BEGIN
+    IF _not_ready IS NOT NULL THEN
+        RETURN jsonb_build_object('not_ready', _not_ready);
+    END IF;
+    _stamp := onemoment.stamp(_needs);
+    FOR _n IN 0 .. jsonb_array_length(_reads) - 1 LOOP
+        _read := _reads -> _n;
+        _read := onemoment_project.read(_read ->> 'context', _read -> 'params', _clock, _vectors, _read -> 'sections');
+        IF _read ? 'missing' THEN
+            RETURN _read || jsonb_build_object('stamp', _stamp);
+        ELSIF _read ? 'search' THEN
+            _stamp := _stamp || jsonb_build_object('search', coalesce(_stamp -> 'search', '{}') || (_read -> 'search'));
+            _read := _read - 'search';
+        END IF;
+        _done := _done || _read;
+    END LOOP;
+    RETURN jsonb_build_object('stamp', _stamp, 'reads', _done);
+END $$;

@@ -1,0 +1,69 @@
+-- Quotes: an effect that the calling program must confirm before the action can commit.
+-- A quote belongs to an agent, a conversation, an action and its parameters, and to no receipt.
+
+CREATE OR REPLACE FUNCTION onemoment.quote_fingerprint(_action text, _values jsonb)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT onemoment.fingerprint(jsonb_build_array(_action, _values - '{clock,action_id}'::text[]))
+$$;
+
+CREATE OR REPLACE FUNCTION onemoment.keep_quote(_declared jsonb, _attempt onemoment.ledger, _values jsonb)
+RETURNS text LANGUAGE sql AS $$
+    INSERT INTO onemoment.quote_log (id, expires_at, agent, conversation, action, params, subjects, fingerprint, effect)
+    VALUES (onemoment.new_id('q'), clock_timestamp() + make_interval(secs => (_declared -> 'receipt_age_max_s')::float8),
+        _attempt.agent, _attempt.conversation, _attempt.action, _values - '{clock,action_id,agent,conversation}'::text[],
+        _attempt.subjects, onemoment.quote_fingerprint(_attempt.action, _values), _attempt.effect)
+    RETURNING id
+$$;
+
+CREATE OR REPLACE FUNCTION onemoment.effect_refusal(_declared jsonb, _confirmed jsonb, _now jsonb)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT onemoment.refusal('changed', 'effect_changed', format(
+        'The effect is no longer the one confirmed: %s. Nothing was written. The new quote needs a new confirmation.',
+        onemoment.describe_changes(changes)), changes)
+    FROM onemoment.changes(_declared -> 'effects',
+        jsonb_build_object('sections', _confirmed), jsonb_build_object('sections', _now)) changes
+    WHERE changes <> '[]'
+$$;
+
+-- Gives {quote} if the latest yes covers this effect, and a refusal if not. The caller holds the
+-- subjects' locks, which is what keeps one yes from being used twice.
+CREATE OR REPLACE FUNCTION onemoment.find_confirmation(_declared jsonb, _attempt onemoment.ledger, _values jsonb)
+RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _quote onemoment.quote_log;
+BEGIN
+    SELECT * INTO _quote FROM onemoment.quote_log
+    WHERE fingerprint = onemoment.quote_fingerprint(_attempt.action, _values) AND confirmed_at IS NOT NULL
+    ORDER BY confirmed_at DESC LIMIT 1;
+    -- A replay comes late by its nature, and the yes that it rests on was given in time.
+    IF NOT FOUND OR _quote.used_by IS NOT NULL OR (_quote.expires_at < clock_timestamp() AND _attempt.replay_of IS NULL) THEN
+        RETURN onemoment.refusal('rule', 'confirmation_required',
+            'Nothing was written yet. Tell the customer the effect; once they have confirmed it, make this call again.');
+    END IF;
+    RETURN coalesce(onemoment.effect_refusal(_declared, _quote.effect, _attempt.effect),
+                    jsonb_build_object('quote', _quote.id));
+END $$;
+
+CREATE OR REPLACE FUNCTION onemoment.confirm(_caller jsonb, _request jsonb)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    _quote onemoment.quote_log;
+BEGIN
+    SELECT * INTO _quote FROM onemoment.quote_log
+    WHERE id = _request ->> 'quote' AND agent = _caller ->> 'agent'
+      AND conversation IS NOT DISTINCT FROM _caller ->> 'conversation'
+    FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN onemoment.fail(404, 'unknown_quote', 'This agent has no such quote in this conversation.',
+            'Confirm it with the key and the conversation that asked for it.');
+    ELSIF _quote.confirmed_at IS NULL THEN
+        IF _quote.expires_at < clock_timestamp() THEN
+            RETURN onemoment.fail(410, 'quote_expired', 'The quote has expired.', 'Ask for a new one.');
+        END IF;
+        UPDATE onemoment.quote_log
+        SET confirmed_at = clock_timestamp(), confirmed_by = coalesce(_request ->> 'confirmed_by', agent)
+        WHERE id = _quote.id RETURNING * INTO _quote;
+    END IF;
+    RETURN jsonb_build_object(
+        'quote', _quote.id, 'action', _quote.action, 'effect', _quote.effect, 'confirmed_at', _quote.confirmed_at);
+END $$;

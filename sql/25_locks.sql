@@ -1,0 +1,69 @@
+-- What attempts queue on. An attempt locks its key first, then its subjects, then rows.
+
+CREATE OR REPLACE FUNCTION onemoment.lock_key(_agent text, _key text)
+RETURNS void LANGUAGE sql AS $$
+    -- The two-number form is a key space apart from the subjects'.
+    SELECT pg_advisory_xact_lock(hashtext(_agent), hashtext(_key))
+$$;
+
+-- In one order for all, so that actions on several subjects cannot deadlock.
+CREATE OR REPLACE FUNCTION onemoment.lock_subjects(_subjects text[])
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(key)
+    FROM (SELECT hashtextextended(subject, 0) AS key FROM unnest(_subjects) subject ORDER BY 1) keys;
+END $$;
+
+-- `kind:value` for one value or for each of a list.
+CREATE OR REPLACE FUNCTION onemoment.subjects_of(_kind text, _value jsonb)
+RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF jsonb_typeof(_value) = 'array' THEN
+        RETURN ARRAY(SELECT _kind || ':' || item FROM jsonb_array_elements_text(_value) item WHERE item IS NOT NULL);
+    END IF;
+    RETURN array_remove(ARRAY[_kind || ':' || (_value #>> '{}')], NULL);
+END $$;
+
+-- The trigger on every state table. Its arguments are pairs: a subject's kind, and its column.
+CREATE OR REPLACE FUNCTION onemoment.guard_state_row()
+RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    _locked text[] := nullif(current_setting('onemoment.subjects', true), '');
+    _row jsonb;
+    _subject text;
+BEGIN
+    IF _locked IS NOT NULL THEN
+        FOREACH _row IN ARRAY ARRAY[to_jsonb(OLD), to_jsonb(NEW)] LOOP
+            FOR _n IN 0 .. TG_NARGS - 1 BY 2 LOOP
+                _subject := CASE WHEN TG_ARGV[_n] LIKE ':%' THEN _row ->> substr(TG_ARGV[_n], 2) ELSE TG_ARGV[_n] END
+                    || ':' || (_row ->> TG_ARGV[_n + 1]);
+                IF _subject <> ALL (_locked) THEN
+                    PERFORM onemoment.fail(500, 'subject_not_locked',
+                        format('The action writes a row of state.%s for %s, which is not among its subjects.',
+                            TG_TABLE_NAME, _subject),
+                        'Add it to the action''s subjects.');
+                END IF;
+            END LOOP;
+        END LOOP;
+    END IF;
+    IF TG_OP = 'DELETE' THEN
+        RETURN OLD;
+    ELSIF TG_OP = 'UPDATE' THEN
+        NEW.version := OLD.version + 1;
+    END IF;
+    RETURN NEW;
+END $$;
+
+-- Runs the action's writes in the store, telling triggers who writes and what is locked.
+CREATE OR REPLACE FUNCTION onemoment.write_store(_action text, _values jsonb, _view jsonb, _subjects text[])
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    _result jsonb;
+    _ignored text;
+BEGIN
+    _ignored := set_config('onemoment.subjects', _subjects::text, true)
+        || set_config('onemoment.action_id', _values ->> 'action_id', true);
+    _result := onemoment_project.write(_action, _values, _view);
+    _ignored := set_config('onemoment.subjects', '', true) || set_config('onemoment.action_id', '', true);
+    RETURN _result;
+END $$;
