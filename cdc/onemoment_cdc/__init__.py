@@ -1,0 +1,17 @@
+"""Keeps mirrors in the store equal to a source's tables, one whole transaction at a time."""
+
+from onemoment_cdc.barriers import Barriers
+from onemoment_cdc.capture import Capture
+from onemoment_cdc.declaring import create_mirror_tables, inspect_source
+from onemoment_cdc.errors import CaptureError
+from onemoment_cdc.specs import SourceSpec, TableSpec
+
+__all__ = [
+    "Barriers",
+    "Capture",
+    "CaptureError",
+    "SourceSpec",
+    "TableSpec",
+    "create_mirror_tables",
+    "inspect_source",
+]

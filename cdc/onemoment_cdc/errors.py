@@ -18,3 +18,16 @@ class CaptureError(Exception):
 def first_line(error: BaseException) -> str:
     """A driver's message without its detail, which may quote a row."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+class MirrorFailed(Exception):
+    """One mirror can no longer be trusted. It is copied again, and the others go on."""
+
+    def __init__(self, mirror: str, cause: str) -> None:
+        super().__init__(cause)
+        self.mirror = mirror
+        self.cause = cause
+
+
+class CopyFailed(MirrorFailed):
+    """A mirror could not be copied or altered. It is stopped, and tried again later."""

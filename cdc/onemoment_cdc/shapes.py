@@ -1,6 +1,7 @@
 """A source table as a dialect describes it. The store keeps the shape that each mirror was made from."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from onemoment_cdc.errors import CaptureError
@@ -49,3 +50,37 @@ class Description:
 
     tables: dict[str, TableShape] = field(default_factory=dict)
     problems: dict[str, list[CaptureError]] = field(default_factory=dict)
+    fingerprint: str | None = None  # Of the same moment. If None, the tables are described once more.
+
+
+def extends(labels: Sequence[str], earlier: Sequence[str]) -> bool:
+    """True if every earlier label is still there, in the same order."""
+    return [label for label in labels if label in earlier] == list(earlier)
+
+
+def layout(shape: TableShape) -> object:
+    """All that decides the mirror's definition."""
+    return [(column.name, column.type, column.expression) for column in shape.columns], shape.key, shape.types
+
+
+def breaking_change(before: TableShape, after: TableShape) -> str | None:
+    """A change that SQL written for the old shape may not survive, or may misread."""
+    columns = {column.name: column for column in after.columns}
+    for old in before.columns:
+        if (new := columns.get(old.name)) is None:
+            return f'column "{old.name}" was dropped or renamed'
+        if new.type != old.type:
+            return f'column "{old.name}" changed from {old.type} to {new.type}'
+        if new.expression != old.expression:
+            return f'column "{old.name}" is generated in another way'
+    labels = {made.name: made.parts for made in after.types if made.kind == "enum"}
+    for made in before.types:
+        if made.kind == "enum" and not extends(labels.get(made.name, ()), made.parts):
+            return f'a label of enum "{made.name}" was renamed or removed'
+    return None
+
+
+def with_late_columns(before: TableShape, after: TableShape) -> TableShape:
+    """`after`, noting the columns that changes still in the stream may lack."""
+    settled = {column.name for column in before.columns if not column.late}
+    return replace(after, columns=tuple(replace(c, late=c.name not in settled) for c in after.columns))

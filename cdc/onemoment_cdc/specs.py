@@ -23,3 +23,14 @@ class SourceSpec:
     reader: str = "pgoutput"
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     indexes: tuple[str, ...] = ()  # Such as "transactions (account_id, created_at)".
+
+
+@dataclass(frozen=True)
+class Orders:
+    """All that the capturing process is told. It goes over stdin, where other users cannot see passwords."""
+
+    spec: SourceSpec
+    store_url: str = field(repr=False)
+    holder: str
+    events_fd: int
+    positions_fd: int

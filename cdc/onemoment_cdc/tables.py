@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from sqlalchemy import Boolean, Column, DateTime, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, DateTime, MetaData, Sequence, Table, Text, Uuid, false
+from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.types import UserDefinedType
 
 metadata = MetaData(schema="onemoment")
@@ -31,4 +32,22 @@ mirrors = Table(
     Column("name", Text, primary_key=True),
     Column("ready", Boolean, nullable=False),
     Column("problem", Text),  # Why it is not ready, with the fix.
+    Column("stopped", Boolean, nullable=False, server_default=false()),  # The problem needs a person.
+    Column("shape", JSONB),  # The source table that it was made from.
+    Column("revision", BigInteger),  # A new one asks the leader for a copy.
+    Column("copied_revision", BigInteger),  # Null when the rows cannot be trusted.
+)
+
+mirror_revisions = Sequence("mirror_revisions", metadata=metadata)
+
+capture_leases = Table(
+    "capture_leases",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("holder", Uuid),  # The one process that may write this source's mirrors.
+    Column("expires_at", DateTime(timezone=True)),
+    # `verify` asks the leader to stand still, and then to stand at one position.
+    Column("pause_until", DateTime(timezone=True)),
+    Column("pause_at", Lsn),
+    Column("paused", Boolean, nullable=False, server_default=false()),
 )

@@ -1,0 +1,197 @@
+"""Writes source transactions to the store: many in one commit, with the watermark, and never part of one."""
+
+from collections.abc import Callable, Collection, Sequence
+
+import psycopg
+
+from onemoment_cdc.crash_points import crash_point
+from onemoment_cdc.errors import MirrorFailed
+from onemoment_cdc.positions import format_position
+from onemoment_cdc.protocols import Row
+from onemoment_cdc.shapes import TableShape
+from onemoment_cdc.store.batches import Batch, batch_for
+from onemoment_cdc.store.lease import Lease
+from onemoment_cdc.store.pipeline import Pipeline, Statement
+
+BATCH_BYTES_MAX = 1024 * 1024
+ROW_OVERHEAD_BYTES = 200  # So that a batch of small rows is bounded too.
+
+_BEGIN = Statement(b"BEGIN ISOLATION LEVEL READ COMMITTED")
+_COMMIT = Statement(b"COMMIT")
+_ENTER = b"SELECT onemoment.capture_fence($1, $2), onemoment.capture_settings()"
+_ADVANCE = b"SELECT onemoment.capture_advance($1, $2, $3, $4, $5)"
+
+
+class Applier:
+    """The Sink. A batch that fills up inside a source transaction is sent early, but not committed.
+
+    `before_commit` is called once all of a commit's changes have been received, and may raise to stop it.
+    `after_commit` gets each position that is durable.
+    """
+
+    def __init__(
+        self,
+        store: psycopg.Connection,
+        lease: Lease,
+        tables: Sequence[TableShape],
+        watermark: int | None,
+        before_commit: Callable[[], None],
+        after_commit: Callable[[int], None],
+    ) -> None:
+        self.position = watermark or 0  # Of the last whole transaction received.
+        self.commit_from = 0  # No commit comes before this position.
+        self.stop: tuple[int, Callable[[], None]] | None = None  # Commit exactly there, then call that.
+        self._pipeline = Pipeline(store)
+        self._names = [lease.source.encode(), lease.holder.encode()]
+        self._before_commit = before_commit
+        self._after_commit = after_commit
+        self._batches = {table.name: batch_for(lease.source, table) for table in tables}
+        self._not_copied = self._batches
+        self._copied_at = 0
+        self._taking: dict[str, Batch] = {}  # The tables that the current transaction is news for.
+        self._current = (0, 0)
+        self._watermark = watermark
+        self._commit_time_us = 0
+        self._committing: int | None = None
+        self._commit_has_rows = False
+        self._extra: list[Statement] = []
+        self._bytes = 0
+        self._uncommitted = False
+        self._in_store_transaction = False
+        self._spilled = False
+
+    @property
+    def is_waiting_for_store(self) -> bool:
+        return self._committing is not None
+
+    @property
+    def has_open_transaction(self) -> bool:
+        return self._in_store_transaction
+
+    def enter(self) -> None:
+        """Open the store transaction now, for a copy. It commits with the changes that follow."""
+        self._send([])
+        self.settle()
+
+    def note_copy(self, tables: Collection[str], position: int) -> None:
+        """Those tables already hold every transaction up to that position."""
+        self._not_copied = {name: batch for name, batch in self._batches.items() if name not in tables}
+        self._copied_at = position
+        if self._watermark is None:
+            self.position = position
+
+    def add_to_commit(self, statement: Statement) -> None:
+        self._extra.append(statement)
+
+    def begin(self, position: int, commit_time_us: int) -> None:
+        if self.stop is not None:
+            self._stop_before(position)
+        self._current = (position, commit_time_us)
+        if position <= self.position:
+            self._taking = {}
+        else:
+            self._taking = self._batches if position > self._copied_at else self._not_copied
+
+    def insert(self, table: str, row: Row) -> None:
+        if batch := self._taking.get(table):
+            batch.insert(row)
+            self._count(row)
+
+    def update(self, table: str, old: Row | None, row: Row) -> None:
+        if batch := self._taking.get(table):
+            batch.update(old, row)
+            self._count(row if old is None else row + old)
+
+    def delete(self, table: str, old: Row) -> None:
+        if batch := self._taking.get(table):
+            batch.delete(old)
+            self._count(old)
+
+    def truncate(self, table: str) -> None:
+        if batch := self._taking.get(table):
+            batch.truncate()
+            self._count([])
+
+    def distrust(self, table: str, cause: str) -> None:
+        if table in self._taking:
+            raise MirrorFailed(table, cause)
+
+    def commit(self, position: int | None = None) -> bool:
+        began_at, commit_time_us = self._current
+        if began_at > self.position:
+            self._advance(position or began_at, commit_time_us)
+            self._bytes += ROW_OVERHEAD_BYTES
+        return self._spilled or self._bytes >= BATCH_BYTES_MAX // 2
+
+    def idle(self, position: int, time_us: int) -> None:
+        if self.stop is not None:
+            self._stop_before(position)
+        self._advance(max(position, self.position), time_us)
+
+    def publish(self) -> None:
+        """Between source transactions: start committing all that was received, or finish the last commit."""
+        self._spilled = False
+        if not self._uncommitted or self.position < self.commit_from:
+            if self._bytes >= BATCH_BYTES_MAX // 2:
+                self._send(self._drain())
+            self.settle()
+            return
+        self._before_commit()
+        statements = self._drain()
+        self._commit_has_rows = bool(statements) and not self._extra
+        if self._commit_has_rows:
+            crash_point("before_commit")
+        statements += self._extra
+        previous = None if self._watermark is None else format_position(self._watermark).encode()
+        moved = [previous, format_position(self.position).encode(), b"%d" % self._commit_time_us]
+        advance = Statement(_ADVANCE, [*self._names, *moved])
+        if statements or self._in_store_transaction:
+            self._send([*statements, advance, _COMMIT])
+        else:  # A barrier alone.
+            self.settle()
+            self._pipeline.send([advance])
+        self._committing = self._watermark = self.position
+        self._extra = []
+        self._uncommitted = self._in_store_transaction = False
+
+    def settle(self) -> None:
+        """Wait for the store to finish what it was sent."""
+        self._pipeline.settle()
+        if self._committing is not None:
+            if self._commit_has_rows:
+                crash_point("after_commit")
+            position, self._committing = self._committing, None
+            self._after_commit(position)
+
+    def _advance(self, position: int, time_us: int) -> None:
+        self.position = position
+        self._commit_time_us = max(self._commit_time_us, time_us)  # Commit times can run backwards.
+        self._uncommitted = True
+
+    def _stop_before(self, position: int) -> None:
+        if self.stop is not None and position > self.stop[0]:
+            (at, stopped), self.stop = self.stop, None
+            if self.position <= at:
+                self._advance(at, 0)
+                self.publish()
+                self.settle()
+                stopped()
+
+    def _count(self, row: Row) -> None:
+        self._bytes += ROW_OVERHEAD_BYTES + len(row) * 8 + sum(map(len, filter(None, row)))
+        if self._bytes >= BATCH_BYTES_MAX:
+            self._spilled = True
+            self._send(self._drain())
+            crash_point("after_spill")
+
+    def _drain(self) -> list[Statement]:
+        self._bytes = 0
+        return [statement for batch in self._batches.values() for statement in batch.drain()]
+
+    def _send(self, statements: list[Statement]) -> None:
+        self.settle()
+        if not self._in_store_transaction:
+            statements = [_BEGIN, Statement(_ENTER, self._names), *statements]
+            self._in_store_transaction = True
+        if statements:
+            self._pipeline.send(statements)

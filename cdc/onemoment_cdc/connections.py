@@ -1,0 +1,53 @@
+"""Connections to PostgreSQL that notice a dead peer within seconds."""
+
+import select
+from typing import Any
+
+import psycopg
+from psycopg import conninfo, pq
+
+_NETWORK = {
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "application_name": "onemoment capture",
+}
+
+
+def with_defaults(url: str, **fixed: Any) -> str:
+    """The URL's own parameters win over our defaults, but not over `fixed`."""
+    given = conninfo.conninfo_to_dict(url)
+    return conninfo.make_conninfo("", **{**_NETWORK, **given, **fixed, "client_encoding": "UTF8"})
+
+
+def connect_store(url: str) -> psycopg.Connection:
+    """Keeps no session state, so the URL may be a pooler's in transaction mode."""
+    store = psycopg.connect(with_defaults(url), autocommit=True, prepare_threshold=None)
+    store.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+    return store
+
+
+def wait_for_socket(connection: pq.abc.PGconn, timeout_s: float, *, to_write: bool = False) -> bool:
+    """True if there is input, or room for output when that was asked for."""
+    poller = select.poll()
+    poller.register(connection.socket, select.POLLIN | (select.POLLOUT if to_write else 0))
+    return bool(poller.poll(timeout_s * 1000))
+
+
+def send_all(connection: pq.abc.PGconn) -> None:
+    while connection.flush():
+        wait_for_socket(connection, 1, to_write=True)
+        connection.consume_input()
+
+
+def next_result(connection: pq.abc.PGconn) -> pq.abc.PGresult | None:
+    """Waits in poll, because libpq's own wait would hold the GIL and starve the lease."""
+    while connection.is_busy():
+        wait_for_socket(connection, 1)
+        connection.consume_input()
+    return connection.get_result()
+
+
+def error_of(result: pq.abc.PGresult) -> psycopg.Error:
+    return psycopg.errors.error_from_result(result)

@@ -1,0 +1,71 @@
+-- name: relations
+-- The table, then every table under it. Not pg_partition_tree, which locks them all.
+WITH RECURSIVE tree (oid, depth, attached) AS (
+    SELECT c.oid, 0, NULL::text
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE n.nspname = %(schema)s AND c.relname = %(name)s
+    UNION ALL
+    SELECT i.inhrelid, tree.depth + 1, i.xmin::text FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid
+)
+SELECT c.oid, c.oid::regclass::text AS name, c.relkind AS kind, c.relpersistence = 'p' AS logged,
+       c.relreplident = 'f' AS full_identity, c.relreplident = 'n' AS no_identity, c.relfilenode AS file,
+       tree.attached, row_security_active(c.oid) AS rows_hidden,
+       has_schema_privilege(c.relnamespace, 'USAGE') AS in_reach, c.relnamespace::regnamespace::text AS schema,
+       CASE WHEN tree.depth > 0 AND c.relfilenode = c.oid THEN pg_relation_size(c.oid) = 0 END AS never_written,
+       CASE WHEN tree.depth = 0 AND c.relispartition
+            THEN ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid) END AS ancestors,
+       ARRAY(SELECT a.attname::text
+             FROM unnest(k.indkey) WITH ORDINALITY u (attnum, place)
+             JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = u.attnum
+             WHERE u.place <= k.indnkeyatts ORDER BY u.place) AS key,
+       c.relreplident = 'i' AND NOT coalesce(k.indisreplident, false) AS identity_index_gone
+FROM tree
+JOIN pg_class c USING (oid)
+LEFT JOIN LATERAL (
+    -- A deferrable key is no replica identity, and is not unique in the middle of a transaction.
+    SELECT * FROM pg_index i
+    WHERE i.indrelid = c.oid AND i.indimmediate AND (i.indisprimary OR i.indisreplident AND c.relreplident = 'i')
+    ORDER BY i.indisreplident DESC LIMIT 1
+) k ON true
+ORDER BY tree.depth, c.oid;
+
+-- name: columns
+SELECT a.attname AS name, a.attnum AS number, a.xmin::text AS version, a.atttypid AS type_oid,
+       a.atttypmod AS modifier, a.attgenerated AS generated,
+       -- A default that old rows took without a rewrite is recorded on the partitions, not on their root.
+       EXISTS (SELECT FROM pg_attribute m
+               WHERE m.attrelid = ANY (%(tree)s::oid[]) AND m.attname = a.attname AND m.atthasmissing) AS filled,
+       has_column_privilege(a.attrelid, a.attnum, 'SELECT') AS readable,
+       pg_get_expr(d.adbin, d.adrelid) AS expression,
+       -- Built-in functions and types are pinned, and so have no row in pg_depend.
+       EXISTS (SELECT FROM pg_depend p
+               WHERE p.refclassid <> 'pg_class'::regclass AND p.classid = 'pg_attrdef'::regclass
+                 AND p.objid = d.oid) AS needs_source_objects,
+       ARRAY(SELECT i.attname::text
+             FROM pg_depend p JOIN pg_attribute i ON (i.attrelid, i.attnum) = (p.refobjid, p.refobjsubid)
+             WHERE p.classid = 'pg_attrdef'::regclass AND p.objid = d.oid AND p.deptype = 'n') AS inputs
+FROM pg_attribute a
+LEFT JOIN pg_attrdef d ON a.attgenerated <> '' AND (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+WHERE a.attrelid = %(oid)s AND a.attnum > 0 AND NOT a.attisdropped
+ORDER BY a.attnum;
+
+-- name: publishing
+-- Dropping a table from a publication and adding it back makes a new row, with a new oid.
+SELECT concat_ws(' ', p.oid, p.xmin,
+           (SELECT r.oid FROM pg_publication_rel r WHERE r.prpubid = p.oid AND r.prrelid = c.oid),
+           (SELECT n.oid FROM pg_publication_namespace n WHERE n.pnpubid = p.oid AND n.pnnspid = c.relnamespace))
+FROM pg_publication p, pg_class c
+WHERE p.pubname = %(publication)s AND c.oid = %(oid)s;
+
+-- name: fingerprint
+-- Runs before every commit in the store. DDL writes a new catalog row, with a new xmin; VACUUM and ANALYZE
+-- write in place. The names are literals so that one plan serves every run.
+SELECT concat(
+    ARRAY(SELECT xmin FROM pg_class WHERE oid = ANY ({relations}::oid[]) ORDER BY oid),
+    ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = ANY ({with_columns}::oid[]) AND attnum > 0
+          ORDER BY attrelid, attnum),
+    ARRAY(SELECT xmin FROM pg_inherits WHERE inhparent = ANY ({relations}::oid[]) ORDER BY inhrelid),
+    ARRAY(SELECT xmin FROM pg_enum WHERE enumtypid = ANY ({enums}::oid[]) ORDER BY oid),
+    ARRAY(SELECT xmin FROM pg_publication WHERE oid = {publication}::oid),
+    ARRAY(SELECT oid FROM pg_publication_rel WHERE prpubid = {publication}::oid ORDER BY oid),
+    ARRAY(SELECT oid FROM pg_publication_namespace WHERE pnpubid = {publication}::oid ORDER BY oid));

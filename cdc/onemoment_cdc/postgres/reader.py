@@ -1,0 +1,102 @@
+"""Follows a PostgreSQL source over its own logical replication protocol."""
+
+import re
+import time
+from collections.abc import Sequence
+
+from onemoment_cdc.errors import CaptureError
+from onemoment_cdc.positions import parse_position
+from onemoment_cdc.postgres.connection import emits_barriers
+from onemoment_cdc.postgres.decoder import Decoder
+from onemoment_cdc.postgres.slot import Slot
+from onemoment_cdc.postgres.stream import ReplicationStream
+from onemoment_cdc.protocols import Sink
+from onemoment_cdc.shapes import TableShape
+from onemoment_cdc.specs import SourceSpec
+
+FLUSH_SAMPLE_INTERVAL_S = 0.02
+QUIET_STAMP_INTERVAL_US = 500_000
+
+_SAMPLE = "SELECT pg_current_wal_flush_lsn()::text, (extract(epoch FROM now()) * 1e6)::bigint"
+_NAME = "lower-case letters, digits and underscores, at most 63"
+_OPTIONS = {
+    "barrier": '"message" or "flush"',
+    "publication": _NAME,
+    "slot": _NAME,
+    "wal_warning_mb": "a number of megabytes",
+}
+
+
+class PgoutputReader(Slot):
+    def __init__(self, spec: SourceSpec, name: str, store_url: str) -> None:
+        _check_options(spec)
+        super().__init__(spec, name)
+        self._stream: ReplicationStream | None = None
+        self._decoder = Decoder(())
+        self._unread: list[bytes] = []  # Last first.
+        self._emits_barriers = emits_barriers(spec)
+        self._sample: tuple[int, int] | None = None
+        self._sampled_at = 0.0
+        self._last_idle = (0, 0)
+
+    def open(self, tables: Sequence[TableShape], after: int) -> None:
+        self._decoder = Decoder(tables)
+        self._stream = ReplicationStream(self._spec, self.slot_name, self.publication_name, after)
+        # Asked again now that the slot is ours: the source would skip ahead without a word.
+        if cause := self.gap(after):
+            raise CaptureError("gap", f"Changes are missing: {cause}.", "The mirrors will be copied again.")
+
+    def read(self, sink: Sink, timeout_s: float) -> None:
+        assert self._stream is not None
+        if not self._emits_barriers:
+            timeout_s = min(timeout_s, FLUSH_SAMPLE_INTERVAL_S)
+        while True:
+            if not self._unread:
+                self._unread = self._stream.receive(1 if self._decoder.in_transaction else timeout_s)[::-1]
+                if not self._unread and not self._decoder.in_transaction:
+                    break
+            if self._decoder.decode(self._unread, sink):
+                return
+            timeout_s = 0
+        if not self._emits_barriers:
+            self._follow_flush_position(self._stream, sink)
+
+    def acknowledge(self, position: int) -> None:
+        assert self._stream is not None
+        self._stream.acknowledged = position
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+        super().close()
+
+    def _follow_flush_position(self, stream: ReplicationStream, sink: Sink) -> None:
+        """With no marker to wait for, a moment has passed once the source has sent all it had flushed then."""
+        if self._sample and self._decoder.sent_up_to >= self._sample[0]:
+            position, time_us = self._sample
+            self._sample = None
+            if position > self._last_idle[0] or time_us > self._last_idle[1] + QUIET_STAMP_INTERVAL_US:
+                self._last_idle = (position, time_us)
+                sink.idle(self._decoder.sent_up_to, time_us)
+        if time.monotonic() > self._sampled_at + FLUSH_SAMPLE_INTERVAL_S:
+            self._sampled_at = time.monotonic()
+            if self._sample is None:
+                [(flushed, time_us)] = self._source().execute(_SAMPLE).fetchall()
+                self._sample = (parse_position(flushed), time_us)
+            stream.report(ask_for_reply=True)
+
+
+def _check_options(spec: SourceSpec) -> None:
+    for option, value in spec.options.items():
+        if option not in _OPTIONS:
+            message = f'Source "{spec.name}" has an unknown option "{option}".'
+            raise CaptureError("invalid_option", message, f"Choose from: {', '.join(_OPTIONS)}.")
+        if option == "barrier":
+            valid = value in ("message", "flush")
+        elif option == "wal_warning_mb":
+            valid = isinstance(value, int | float) and 0 <= value < 2**40
+        else:
+            valid = isinstance(value, str) and bool(re.fullmatch("[a-z0-9_]{1,63}", value))
+        if not valid:
+            message = f'Option "{option}" of source "{spec.name}" is {value!r}.'
+            raise CaptureError("invalid_option", message, f"It takes {_OPTIONS[option]}.")

@@ -1,0 +1,199 @@
+"""The publication and the replication slot that capture keeps at a PostgreSQL source."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg.rows import namedtuple_row
+
+from onemoment_cdc.crash_points import crash_point
+from onemoment_cdc.errors import CaptureError
+from onemoment_cdc.naming import name_prefix
+from onemoment_cdc.positions import parse_position
+from onemoment_cdc.postgres.connection import LazyConnection, emits_barriers
+from onemoment_cdc.queries import load_queries, quote
+from onemoment_cdc.shapes import TableShape
+from onemoment_cdc.specs import SourceSpec
+
+_SQL = load_queries(__file__)
+
+WAL_WARNING_MB = 1024
+EVICTION_TIMEOUT_S = 10
+
+
+class Slot:
+    """Its methods are those of a Reader. A publication named in the options is only ever added to."""
+
+    def __init__(self, spec: SourceSpec, name: str) -> None:
+        self.slot_name: str = spec.options.get("slot", name)
+        self.publication_name: str = spec.options.get("publication", name)
+        self._spec = spec
+        self._name = name
+        self._owns_publication = "publication" not in spec.options
+        self._source = LazyConnection(spec)
+
+    def inspect(self, tables: Sequence[TableShape]) -> list[CaptureError]:
+        oids = [table.marks["oid"] for table in tables]
+        [server] = self._rows("server", ours=self.slot_name or name_prefix(self._spec.name), tables=oids)
+        return [*self._server_problems(server), *self._publication_problems(server, tables)]
+
+    def warnings(self) -> list[CaptureError]:
+        bytes_max = int(self._spec.options.get("wal_warning_mb", WAL_WARNING_MB) * 2**20)
+        return [
+            CaptureError(
+                "slot_holds_wal",
+                f'Slot {slot.name} at source "{self._spec.name}" holds {slot.held} of WAL.',
+                "Capture is behind, or a long transaction is open at the source."
+                if slot.active
+                else "Nothing reads it. Start its service, or run `onemoment detach`; if its store is gone, run "
+                f"SELECT pg_drop_replication_slot('{slot.name}');",
+            )
+            for slot in self._rows("slots_holding_wal", slot=self.slot_name, bytes=bytes_max)
+        ]
+
+    def prepare(self, tables: Sequence[TableShape]) -> None:
+        self._end_former_leader()
+        publication = self._publication()
+        if publication is None:
+            self._drop_slot()  # A slot cannot decode WAL that is older than its publication.
+        source = self._source()
+        with source.transaction():
+            source.execute("SET LOCAL lock_timeout = '5s'")
+            for statement in self._publishing_sql(publication, tables):
+                source.execute(statement.encode())
+        crash_point("after_publication")
+
+    def gap(self, after: int) -> str | None:
+        found = self._rows("slot", slot=self.slot_name)
+        if not found:
+            return "the replication slot is gone"
+        if found[0].lost or found[0].confirmed is None:
+            return "the source gave up the replication slot and its WAL"
+        if parse_position(found[0].confirmed) > after:
+            return "the replication slot is past the watermark: it was recreated, or the store lost commits"
+        if parse_position(found[0].wal_end) < after:
+            return "the source went back to an earlier state"
+        return None
+
+    def start_over(self) -> None:
+        self._drop_slot()
+        self._source().execute("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", [self.slot_name])
+        crash_point("after_slot")
+
+    def detach(self) -> list[str]:
+        self._end_former_leader()
+        removed = [f"slot {self.slot_name}"] if self._drop_slot() else []
+        if self._owns_publication and (publication := self._publication()) and publication.owned:
+            self._source().execute(sql.SQL("DROP PUBLICATION {}").format(sql.Identifier(publication.name)))
+            removed.append(f"publication {publication.name}")
+        return removed
+
+    def close(self) -> None:
+        self._source.close()
+
+    def _rows(self, query: str, **values: object) -> list[Any]:
+        return self._source().cursor(row_factory=namedtuple_row).execute(_SQL[query], values).fetchall()
+
+    def _publication(self) -> Any:
+        """With no store there is no exact name, so any publication made for a source of this name will do."""
+        found = self._rows("publications", prefix=self.publication_name or name_prefix(self._spec.name))
+        return next((row for row in found if self.publication_name in (row.name, "")), None)
+
+    def _publishing_sql(self, publication: Any, tables: Sequence[TableShape]) -> list[str]:
+        """No column lists: one would stop the table's owner from dropping or retyping a listed column."""
+        name = quote(self.publication_name or f"{name_prefix(self._spec.name)}...")
+        settings = "publish = 'insert, update, delete, truncate', publish_via_partition_root = true"
+        if self._source().info.server_version >= 180_000:
+            settings += ", publish_generated_columns = stored"
+        wanted = {table.marks["oid"]: f"ONLY {quote(table.spec.schema, table.name)}" for table in tables}
+        if publication is None:
+            listed = f" FOR TABLE {', '.join(wanted.values())}" if wanted else ""
+            return [f"CREATE PUBLICATION {name}{listed} WITH ({settings});"]
+        statements = []
+        needs_root = any(table.marks["partitioned"] for table in tables)
+        needs_generated = any(table.marks["sends_generated"] for table in tables)
+        if (
+            not publication.every_change
+            or (needs_root and not publication.via_root)
+            or (needs_generated and not publication.generated)
+        ):
+            statements.append(f"ALTER PUBLICATION {name} SET ({settings});")
+        missing = wanted.keys() - set(publication.whole)
+        for member, oid in publication.members.items():
+            unwanted = oid not in wanted and self._owns_publication and publication.owned
+            if unwanted or oid in missing:
+                statements.append(f"ALTER PUBLICATION {name} DROP TABLE ONLY {member};")
+        return statements + [f"ALTER PUBLICATION {name} ADD TABLE {wanted[oid]};" for oid in sorted(missing)]
+
+    def _server_problems(self, server: Any) -> Iterator[CaptureError]:
+        source, role = f'Source "{self._spec.name}"', quote(self._source().info.user)
+        if server.standby:
+            yield CaptureError("source_is_standby", f"{source} is a standby.", "Give its primary's URL.")
+        if server.wal_level != "logical":
+            yield CaptureError(
+                "wal_level",
+                f"{source} has wal_level = {server.wal_level}.",
+                "Run this, then restart its server:",
+                fix_sql="ALTER SYSTEM SET wal_level = logical;",
+            )
+        if server.slots_max - server.slots_of_others < 2:
+            yield CaptureError(
+                "no_free_slot",
+                f"{source} needs room for two replication slots: one to keep, and one while copying.",
+                "Run this, then restart its server:",
+                fix_sql=f"ALTER SYSTEM SET max_replication_slots = {server.slots_of_others + 4};",
+            )
+        if not server.may_replicate:
+            yield CaptureError(
+                "missing_privilege",
+                f"Role {role} may not replicate.",
+                "Allow it:",
+                fix_sql=f"ALTER ROLE {role} REPLICATION;",
+            )
+        if server.forbidden_barrier and emits_barriers(self._spec):
+            yield CaptureError(
+                "barrier_forbidden",
+                f"Role {role} may not call pg_logical_emit_message, which barriers and heartbeats use.",
+                'Set the source\'s option barrier = "flush", which is weaker, or allow the call:',
+                fix_sql=f"GRANT EXECUTE ON FUNCTION {server.forbidden_barrier} TO {role};",
+            )
+
+    def _publication_problems(self, server: Any, tables: Sequence[TableShape]) -> Iterator[CaptureError]:
+        publication = self._publication()
+        statements = self._publishing_sql(publication, tables)
+        published = publication.whole if publication else []
+        adds_foreign = server.not_owned and any(table.marks["oid"] not in published for table in tables)
+        if not statements or (not adds_foreign and (publication.owned if publication else server.may_create)):
+            return
+        message = (
+            f'Role {quote(self._source().info.user)} may not publish the tables of source "{self._spec.name}": '
+            "that takes owning them, and CREATE on the database."
+        )
+        if self.publication_name:
+            hint = "Have an administrator run:"
+            yield CaptureError("cannot_publish", message, hint, fix_sql=" ".join(statements))
+        else:
+            yield CaptureError(
+                "cannot_publish", message, "`onemoment doctor` prints the SQL for an administrator."
+            )
+
+    def _end_former_leader(self) -> None:
+        deadline = time.monotonic() + EVICTION_TIMEOUT_S
+        while self._rows("end_former_leader", slot=self.slot_name, name=self._name):
+            if time.monotonic() > deadline:
+                raise CaptureError(
+                    "slot_in_use", f"Another process keeps reading slot {self.slot_name}.", "Stop it."
+                )
+
+    def _drop_slot(self) -> bool:
+        drop = (
+            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots"
+            " WHERE slot_name = %s AND database = current_database()"
+        )
+        try:
+            return bool(self._source().execute(drop, [self.slot_name]).fetchall())
+        except psycopg.errors.ObjectInUse:
+            self._end_former_leader()
+            return bool(self._source().execute(drop, [self.slot_name]).fetchall())

@@ -1,0 +1,82 @@
+"""The replication connection: brings messages in, and keeps the source told of our progress."""
+
+import contextlib
+import struct
+import threading
+
+import psycopg
+from psycopg import pq, sql
+
+from onemoment_cdc.connections import error_of, next_result, send_all, wait_for_socket
+from onemoment_cdc.positions import format_position
+from onemoment_cdc.postgres.connection import connect_source
+from onemoment_cdc.queries import quote
+from onemoment_cdc.specs import SourceSpec
+
+STATUS_INTERVAL_S = 0.25
+
+_STATUS = struct.Struct("!cQQQq?")
+
+
+class ReplicationStream:
+    """Status goes out from a thread, so that the source keeps us however long the store takes."""
+
+    def __init__(self, spec: SourceSpec, slot: str, publication: str, after: int) -> None:
+        self.acknowledged = 0
+        self._source = connect_source(spec, replication="database")
+        self._connection = self._source.pgconn
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        start = sql.SQL(
+            "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {}, messages 'true')"
+        ).format(sql.Identifier(slot), sql.SQL(format_position(after)), quote(publication))
+        self._connection.send_query(start.as_bytes(self._source))
+        send_all(self._connection)
+        if (started := next_result(self._connection)) and started.status != pq.ExecStatus.COPY_BOTH:
+            self._source.close()
+            raise error_of(started)
+        threading.Thread(target=self._report_forever, daemon=True).start()
+
+    def receive(self, timeout_s: float) -> list[bytes]:
+        """The messages of one read from the socket, after waiting that long for input."""
+        if messages := self._take():
+            return messages
+        if not wait_for_socket(self._connection, timeout_s):
+            return []
+        with self._lock:
+            self._connection.consume_input()
+        return self._take()
+
+    def report(self, *, ask_for_reply: bool = False) -> None:
+        with self._lock:
+            if not self._closed.is_set():
+                position = self.acknowledged
+                self._connection.put_copy_data(
+                    _STATUS.pack(b"r", position, position, position, 0, ask_for_reply)
+                )
+                self._connection.flush()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            self._source.close()
+
+    def _take(self) -> list[bytes]:
+        messages = []
+        next_message = self._connection.get_copy_data
+        with self._lock:
+            size, message = next_message(1)
+            while size > 0:
+                messages.append(bytes(message))
+                size, message = next_message(1)
+            if size < 0:
+                ended = next_result(self._connection)
+                if ended is not None and ended.status == pq.ExecStatus.FATAL_ERROR:
+                    raise error_of(ended)
+                raise psycopg.OperationalError("the source ended replication")
+        return messages
+
+    def _report_forever(self) -> None:
+        with contextlib.suppress(psycopg.Error):  # The reading thread meets the same fault.
+            while not self._closed.wait(STATUS_INTERVAL_S):
+                self.report()

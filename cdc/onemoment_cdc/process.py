@@ -1,0 +1,136 @@
+"""The capturing process. It reads its orders from stdin, and exits when stdin closes."""
+
+import contextlib
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+import msgspec
+import psycopg
+
+from onemoment_cdc.connections import connect_store
+from onemoment_cdc.errors import CaptureError, CopyFailed, MirrorFailed, first_line
+from onemoment_cdc.following import FailedCopy, StartAgain
+from onemoment_cdc.reporting import Reporter
+from onemoment_cdc.session import Session
+from onemoment_cdc.specs import Orders
+from onemoment_cdc.store.lease import Lease
+from onemoment_cdc.store.records import distrust
+
+RETRY_DELAY_MIN_S = 0.05
+RETRY_DELAY_MAX_S = 1.0
+COPY_RETRY_DELAY_MIN_S = 30
+COPY_RETRY_DELAY_MAX_S = 3600
+RELEASE_TIMEOUT_S = 1.0
+
+log = logging.getLogger("onemoment_cdc")
+
+
+class Leader:
+    """Runs one session after another for as long as the lease is held."""
+
+    def __init__(self, orders: Orders, lease: Lease, reporter: Reporter) -> None:
+        self._orders = orders
+        self._lease = lease
+        self._reporter = reporter
+        self._failed_copies: dict[str, FailedCopy] = {}
+        self._last_problem: str | None = None
+
+    def lead_forever(self) -> None:
+        delay_s = RETRY_DELAY_MIN_S
+        while self._lease.held.wait():
+            session = None
+            try:
+                with contextlib.ExitStack() as resources:
+                    spec, store_url = self._orders.spec, self._orders.store_url
+                    session = Session(
+                        spec, store_url, self._lease, self._reporter, self._failed_copies, resources
+                    )
+                    session.run()
+            except StartAgain:
+                pass
+            except Exception as error:
+                with contextlib.suppress(psycopg.Error):  # The store may be what failed.
+                    if session is not None and session.has_committed:
+                        self._last_problem = None
+                    if session is not None and isinstance(error, MirrorFailed):
+                        self._record_failed_mirror(session, error)
+                    else:
+                        self._record_problem(error)
+            if session is not None and session.has_committed:
+                delay_s = RETRY_DELAY_MIN_S
+            else:
+                time.sleep(delay_s)
+                delay_s = min(delay_s * 2, RETRY_DELAY_MAX_S)
+
+    def _record_failed_mirror(self, session: Session, error: MirrorFailed) -> None:
+        source, mirror = self._lease.source, session.follower.mirrors[error.mirror]
+        problem = f"It is being copied again: {error.cause}."
+        if stopped := isinstance(error, CopyFailed):
+            last = self._failed_copies.get(error.mirror)
+            delay_s = min(last.delay_s * 2, COPY_RETRY_DELAY_MAX_S) if last else COPY_RETRY_DELAY_MIN_S
+            self._failed_copies[error.mirror] = FailedCopy(
+                mirror.revision, delay_s, time.monotonic() + delay_s
+            )
+            problem = (
+                f"It could not be copied: {error.cause.rstrip('.')}. "
+                f"Fix that, then run `onemoment resync {source}.{error.mirror}`."
+            )
+        log.warning("Mirror %s.%s is not ready. %s", source, error.mirror, problem)
+        with self._store() as store:
+            distrust(store, source, mirror, problem, stopped=stopped)
+
+    def _record_problem(self, error: Exception) -> None:
+        problem = str(error)
+        if not isinstance(error, CaptureError):
+            problem = f"Capture was interrupted and is starting again: {first_line(error)}"
+        if problem != self._last_problem:
+            unforeseen = not isinstance(error, CaptureError | psycopg.Error | OSError)
+            log.warning('Source "%s": %s', self._lease.source, problem, exc_info=unforeseen)
+            self._last_problem = problem
+        with self._store() as store:
+            store.execute(
+                "UPDATE onemoment.watermarks SET problem = %s WHERE source = %s",
+                [problem, self._lease.source],
+            )
+
+    @contextlib.contextmanager
+    def _store(self) -> Iterator[psycopg.Connection]:
+        with connect_store(self._orders.store_url) as store:
+            self._lease.end_former_leader(store)  # The failed session's backend may still be at work.
+            with self._lease.fenced(store):
+                yield store
+
+
+def _exit_with_parent(lease: Lease) -> None:
+    """There is nothing to wind down: stopping is a crash that also gives up the lease."""
+    sys.stdin.buffer.read()
+    releasing = threading.Thread(target=lease.release, daemon=True)
+    releasing.start()
+    releasing.join(RELEASE_TIMEOUT_S)
+    os._exit(0)
+
+
+def main() -> None:
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):  # Actions that are draining still need barriers.
+        signal.signal(stop_signal, signal.SIG_IGN)
+    if not (line := sys.stdin.buffer.readline()):
+        return
+    orders = msgspec.json.decode(line, type=Orders)
+    reporter = Reporter(orders.events_fd, orders.positions_fd)
+    log.addHandler(reporter)
+    log.setLevel(logging.INFO)
+    gc.set_threshold(100_000)  # Rows hold no cycles, and scanning a batch for them is a waste.
+    lease = Lease(orders.store_url, orders.spec.name, orders.holder, reporter.leading)
+    threading.Thread(target=lease.keep_forever, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[lease], daemon=True).start()
+    Leader(orders, lease, reporter).lead_forever()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,185 @@
+"""One unbroken stretch of leading: reconcile, copy what needs it, then stream until something changes."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Iterator
+
+import psycopg
+
+from onemoment_cdc.applier import Applier
+from onemoment_cdc.connections import connect_store
+from onemoment_cdc.crash_points import crash_point
+from onemoment_cdc.declaring import combined
+from onemoment_cdc.errors import CopyFailed, first_line
+from onemoment_cdc.following import FailedCopy, Follower, StartAgain
+from onemoment_cdc.naming import capture_name
+from onemoment_cdc.plugins import dialect_for, reader_for
+from onemoment_cdc.positions import parse_position
+from onemoment_cdc.protocols import Snapshot
+from onemoment_cdc.reporting import Reporter
+from onemoment_cdc.shapes import TableShape
+from onemoment_cdc.specs import SourceSpec
+from onemoment_cdc.store import lease as leases
+from onemoment_cdc.store.copying import copy_into_mirror
+from onemoment_cdc.store.pipeline import blame
+from onemoment_cdc.store.records import load_watermark
+
+HEARTBEAT_INTERVAL_S = 0.5
+WARNING_INTERVAL_S = 300
+READ_TIMEOUT_S = 0.1
+PAUSE_POLL_INTERVAL_S = 0.005
+
+log = logging.getLogger("onemoment_cdc")
+
+
+class Session:
+    def __init__(
+        self,
+        spec: SourceSpec,
+        store_url: str,
+        lease: leases.Lease,
+        reporter: Reporter,
+        failed_copies: dict[str, FailedCopy],
+        resources: contextlib.ExitStack,
+    ) -> None:
+        self.has_committed = False
+        self._spec = spec
+        self._store_url = store_url
+        self._lease = lease
+        self._reporter = reporter
+        self._store = resources.enter_context(contextlib.closing(connect_store(store_url)))
+        self._name = capture_name(self._store, spec.name)
+        self._dialect = resources.enter_context(contextlib.closing(dialect_for(spec, self._name)))
+        self._reader = resources.enter_context(contextlib.closing(reader_for(spec, self._name, store_url)))
+        self.follower = Follower(self._store, lease, self._dialect, failed_copies)
+        self._ended = threading.Event()
+        self._heartbeat_failure: Exception | None = None
+        resources.callback(self._ended.set)
+
+    def run(self) -> None:
+        """Returns when the lease is lost. Nothing half done is ever committed, so any exception is safe."""
+        self._lease.end_former_leader(self._store)
+        watermark = self._prepare()
+        tables = list(self.follower.followed.values())
+        applier = self._applier = Applier(
+            self._store, self._lease, tables, watermark, self._before_commit, self._after_commit
+        )
+        if to_copy := [table for table in tables if self.follower.mirrors[table.name].needs_copy]:
+            self._copy(to_copy)
+        self._reader.open(tables, applier.position if watermark is not None or to_copy else self._origin())
+        if to_copy:
+            # TRUNCATE and rewrites ignore snapshots, so the copy is right only once the stream is past it.
+            applier.commit_from = self._dialect.barrier()
+        threading.Thread(target=self._beat, daemon=True).start()
+        while self._lease.held.is_set():
+            self._reader.read(applier, 0 if applier.is_waiting_for_store else READ_TIMEOUT_S)
+            applier.publish()
+            if self._heartbeat_failure is not None:
+                raise self._heartbeat_failure
+            if not applier.has_open_transaction:
+                self.follower.check_requests()
+                if self._lease.pause_wanted and applier.stop is None:
+                    self._pause()
+
+    def _prepare(self) -> int | None:
+        """Return the watermark to go on from, or None if every mirror is to be copied."""
+        follower = self.follower
+        follower.reconcile()  # Before the source is repaired, which may fail, or hide what had happened.
+        tables = list(follower.followed.values())
+        if problems := self._reader.inspect(tables):
+            raise combined(problems)
+        with self._lease.fenced(self._store):
+            watermark, _ = load_watermark(self._store, self._spec.name)
+        self._reader.prepare(tables)
+        follower.reconcile()
+        if follower.followed.keys() != {table.name for table in tables}:
+            raise StartAgain
+        gap = "capture has no position" if watermark is None else self._reader.gap(watermark)
+        if not gap and (not tables or any(mirror.ready for mirror in follower.mirrors.values())):
+            return watermark
+        for mirror in follower.mirrors.values():
+            if not mirror.stopped:
+                follower.mark(mirror, f"It is being copied again: {gap}.")
+        with self._lease.fenced(self._store):
+            self._store.execute(
+                "UPDATE onemoment.watermarks SET position = NULL WHERE source = %s", [self._spec.name]
+            )
+        self._reader.start_over()
+        follower.reconcile()
+        if follower.followed.keys() != {table.name for table in tables}:
+            raise StartAgain
+        return None
+
+    def _origin(self) -> int:
+        """Where to start when there is neither a watermark nor anything to copy."""
+        with self._dialect.snapshot() as snapshot:
+            self._applier.note_copy((), snapshot.position)
+            return snapshot.position
+
+    def _copy(self, tables: list[TableShape]) -> None:
+        # The snapshot comes first: on a server shared with the store, it would wait for our own transaction.
+        with self._dialect.snapshot() as snapshot:
+            self._applier.enter()
+            for table in tables:
+                self._copy_table(snapshot, table)
+                self._applier.add_to_commit(self.follower.record("set_copied", table.name))
+            self._applier.note_copy({table.name for table in tables}, snapshot.position)
+        crash_point("after_copy")
+
+    def _copy_table(self, snapshot: Snapshot, table: TableShape) -> None:
+        with self._reporter.copying(table.name, snapshot.estimate_rows(table)) as on_rows:
+            try:
+                copy_into_mirror(self._store, self._spec.name, table, snapshot.rows(table), on_rows)
+            except psycopg.Error as error:
+                if blame(error, table.name) is error:
+                    raise
+                raise CopyFailed(table.name, first_line(error)) from error
+
+    def _before_commit(self) -> None:
+        for record in self.follower.check_catalog():
+            self._applier.add_to_commit(record)
+
+    def _after_commit(self, position: int) -> None:
+        self._reporter.position(position)
+        self._reader.acknowledge(position)
+        self.has_committed = True
+
+    def _pause(self) -> None:
+        """Stand still while `verify` takes its snapshot, then go exactly as far as that snapshot."""
+        self._applier.settle()
+        self._lease.pause_wanted = False
+        self._store.execute(leases.SQL["confirm_pause"], self._lease.names)
+        for position in self._while_paused():
+            if position is not None:
+                if position >= self._applier.position:
+                    self._applier.stop = (position, lambda: self._stand_at(position))
+                return
+
+    def _stand_at(self, position: int) -> None:
+        for wanted in self._while_paused():
+            if wanted != position:
+                return
+
+    def _while_paused(self) -> Iterator[int | None]:
+        while (pause := self._store.execute(leases.SQL["pause"], self._lease.names).fetchone()) and pause[0]:
+            yield parse_position(pause[1]) if pause[1] else None
+            time.sleep(PAUSE_POLL_INTERVAL_S)
+
+    def _beat(self) -> None:
+        """Keep a quiet source's stamp fresh and its slot moving."""
+        warn_at = 0.0
+        try:
+            with contextlib.closing(dialect_for(self._spec, self._name)) as dialect:
+                while not self._ended.is_set():
+                    dialect.barrier()
+                    if self._ended.wait(HEARTBEAT_INTERVAL_S) or time.monotonic() < warn_at:
+                        continue
+                    warn_at = time.monotonic() + WARNING_INTERVAL_S
+                    with contextlib.closing(reader_for(self._spec, self._name, self._store_url)) as reader:
+                        for warning in reader.warnings():
+                            log.warning("%s", warning)
+        except Exception as error:
+            # This ends the session too: a source that is shutting down waits for its readers to leave.
+            self._heartbeat_failure = error

@@ -1,0 +1,206 @@
+"""Collapses one table's changes to their net effect, and writes that as a few statements. Does no I/O.
+
+Rows travel as one bound JSON array of text values, in which `false` is UNCHANGED.
+"""
+
+import collections
+import operator
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import msgspec
+
+from onemoment_cdc.errors import MirrorFailed
+from onemoment_cdc.protocols import UNCHANGED, Row
+from onemoment_cdc.queries import quote
+from onemoment_cdc.shapes import TableShape
+from onemoment_cdc.store.pipeline import Statement
+
+_ROWS = "jsonb_array_elements($1::jsonb) AS sent (r)"
+
+
+class Batch:
+    def __init__(self, source: str, shape: TableShape) -> None:
+        self._name = shape.name
+        self._table = quote(source, shape.name)
+        self._columns = [quote(column.name) for column in shape.carried]
+        self._types = [column.type for column in shape.carried]
+        self._values = [f"(sent.r ->> {place})::{type_name}" for place, type_name in enumerate(self._types)]
+        self._insert = (
+            f"INSERT INTO {self._table} ({', '.join(self._columns)})"
+            f" SELECT {', '.join(self._values)} FROM {_ROWS}"
+        )
+        self._statements: list[Statement] = []
+
+    def insert(self, row: Row) -> None:
+        raise NotImplementedError
+
+    def update(self, old: Row | None, row: Row) -> None:
+        raise NotImplementedError
+
+    def delete(self, old: Row) -> None:
+        raise NotImplementedError
+
+    def truncate(self) -> None:
+        """A DELETE: after TRUNCATE, snapshots that are already open would see an empty table."""
+        self.drain()
+        self._statements = [Statement(f"DELETE FROM {self._table}".encode(), None, self._name)]
+
+    def drain(self) -> list[Statement]:
+        self._close()
+        statements, self._statements = self._statements, []
+        return statements
+
+    def _close(self) -> None:
+        """Turn the changes held so far into statements."""
+        raise NotImplementedError
+
+    def _write(self, text: str, rows: Collection[Any]) -> None:
+        if rows:
+            self._statements.append(Statement(text.encode(), [msgspec.json.encode(list(rows))], self._name))
+
+
+class KeyedBatch(Batch):
+    """A key is in at most one of: new, changed, patched (some values UNCHANGED) and gone."""
+
+    def __init__(self, source: str, shape: TableShape) -> None:
+        super().__init__(source, shape)
+        names = [column.name for column in shape.carried]
+        self._key_places = [names.index(name) for name in shape.key]
+        self._key: Callable[[Row], Any] = operator.itemgetter(*self._key_places)
+        self._new: dict[Any, Row] = {}
+        self._changed: dict[Any, Row] = {}
+        self._patched: dict[Any, Row] = {}
+        self._gone: dict[Any, Row] = {}
+        self._upsert = self._upsert_text()
+        self._patch = self._patch_text(self._key_places)
+        self._move = self._patch_text(range(len(names), len(names) + len(shape.key)))
+        self._delete = (
+            f"DELETE FROM {self._table} AS m USING {_ROWS} WHERE {self._match(range(len(shape.key)))}"
+        )
+
+    def insert(self, row: Row) -> None:
+        key = self._key(row)
+        if self._gone and self._gone.pop(key, None):
+            self._changed[key] = row
+        else:
+            self._new[key] = row
+
+    def update(self, old: Row | None, row: Row) -> None:
+        partial = UNCHANGED in row
+        if old is not None:
+            for place in self._key_places:
+                if row[place] is UNCHANGED:
+                    row[place] = old[place]
+        key = self._key(row)
+        old_key = key if old is None else self._key(old)
+        if partial and (
+            known := self._new.get(old_key) or self._changed.get(old_key) or self._patched.get(old_key)
+        ):
+            row = _filled(row, known)
+            partial = UNCHANGED in row
+        if old is not None and old_key != key:
+            if partial:  # The missing values are in the mirror, under the old key.
+                self._close()
+                self._write(self._move, [row + self._key_values(old)])
+            else:
+                self.delete(old)
+                self.insert(row)
+        elif partial:
+            self._patched[key] = row
+        elif key in self._new:
+            self._new[key] = row
+        else:
+            self._changed[key] = row
+            if self._patched:
+                self._patched.pop(key, None)
+
+    def delete(self, old: Row) -> None:
+        key = self._key(old)
+        if self._new.pop(key, None) is None:
+            self._changed.pop(key, None)
+            self._patched.pop(key, None)
+            self._gone[key] = self._key_values(old)
+
+    def _key_values(self, old: Row) -> Row:
+        values = [old[place] for place in self._key_places]
+        if None in values or UNCHANGED in values:
+            raise MirrorFailed(self._name, "a change came without its key")
+        return values
+
+    def _close(self) -> None:
+        # Deletes go first: keys whose texts differ, such as 1.0 and 1.00, may still be equal.
+        for text, rows in (
+            (self._delete, self._gone),
+            (self._patch, self._patched),
+            (self._upsert, self._changed),
+            (self._insert, self._new),
+        ):
+            if rows:
+                self._write(text, rows.values())
+                rows.clear()
+
+    def _match(self, sent_places: Iterable[int]) -> str:
+        return " AND ".join(
+            f"m.{self._columns[place]} = (sent.r ->> {sent})::{self._types[place]}"
+            for place, sent in zip(self._key_places, sent_places, strict=True)
+        )
+
+    def _upsert_text(self) -> str:
+        key = ", ".join(self._columns[place] for place in self._key_places)
+        others = [name for place, name in enumerate(self._columns) if place not in self._key_places]
+        action = (
+            f"UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in others)}" if others else "NOTHING"
+        )
+        return f"{self._insert} ON CONFLICT ({key}) DO {action}"
+
+    def _patch_text(self, key_places: Iterable[int]) -> str:
+        settings = ", ".join(
+            f"{name} = CASE WHEN sent.r -> {place} = 'false' THEN m.{name} ELSE {self._values[place]} END"
+            for place, name in enumerate(self._columns)
+        )
+        return f"UPDATE {self._table} AS m SET {settings} FROM {_ROWS} WHERE {self._match(key_places)}"
+
+
+class KeylessBatch(Batch):
+    """Counts equal rows. Removing any scans the mirror once a batch, comparing text: json has no `=`."""
+
+    def __init__(self, source: str, shape: TableShape) -> None:
+        super().__init__(source, shape)
+        self._counts: collections.Counter[tuple[Any, ...]] = collections.Counter()
+        self._delete = f"""
+            WITH gone AS MATERIALIZED (
+                SELECT ROW({", ".join(self._values)})::text AS whole, count(*) AS copies FROM {_ROWS} GROUP BY 1
+            )
+            DELETE FROM {self._table} WHERE ctid = ANY (ARRAY(
+                SELECT place FROM (
+                    SELECT m.ctid AS place, gone.copies, row_number() OVER (PARTITION BY gone.whole) AS number
+                    FROM {self._table} AS m
+                    JOIN gone ON gone.whole = ROW({", ".join(f"m.{name}" for name in self._columns)})::text
+                ) AS found WHERE number <= copies))"""
+
+    def insert(self, row: Row) -> None:
+        self._counts[tuple(row)] += 1
+
+    def update(self, old: Row | None, row: Row) -> None:
+        if old is None:
+            raise MirrorFailed(self._name, "a change came without its old row")
+        self.delete(old)
+        self.insert(_filled(row, old))
+
+    def delete(self, old: Row) -> None:
+        self._counts[tuple(old)] -= 1
+
+    def _close(self) -> None:
+        if self._counts:
+            self._write(self._delete, list((-self._counts).elements()))
+            self._write(self._insert, list(self._counts.elements()))
+            self._counts.clear()
+
+
+def batch_for(source: str, shape: TableShape) -> Batch:
+    return KeyedBatch(source, shape) if shape.key else KeylessBatch(source, shape)
+
+
+def _filled(row: Row, earlier: Row) -> Row:
+    return [was if value is UNCHANGED else value for value, was in zip(row, earlier, strict=True)]

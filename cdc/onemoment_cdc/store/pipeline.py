@@ -1,0 +1,55 @@
+"""Sends statements to the store without waiting, so that the next batch is decoded while it works."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import psycopg
+from psycopg import pq
+
+from onemoment_cdc.connections import error_of, next_result, send_all
+from onemoment_cdc.errors import MirrorFailed, first_line
+
+# Lost connections, read-only standbys, deadlocks, full disks, locks, shutdowns, I/O and our own fence.
+_PASSING_FAULTS = ("08", "25", "40", "53", "55", "57", "58", "OM")
+
+
+class Statement(NamedTuple):
+    text: bytes
+    values: Sequence[bytes | None] | None = None
+    mirror: str | None = None  # Whose fault it is if the store rejects it.
+
+
+def blame(error: psycopg.Error, mirror: str | None) -> Exception:
+    """One mirror's fault stops that mirror alone."""
+    if mirror is None or error.sqlstate is None or error.sqlstate.startswith(_PASSING_FAULTS):
+        return error
+    return MirrorFailed(mirror, first_line(error))
+
+
+class Pipeline:
+    """At most one round is in flight. Between rounds the connection may be used as usual."""
+
+    def __init__(self, store: psycopg.Connection) -> None:
+        self._connection = store.pgconn
+        self._sent: Sequence[Statement] = ()
+
+    def send(self, statements: Sequence[Statement]) -> None:
+        assert not self._sent
+        self._connection.enter_pipeline_mode()
+        for statement in statements:
+            self._connection.send_query_params(statement.text, statement.values)
+        self._connection.pipeline_sync()
+        send_all(self._connection)
+        self._sent = statements
+
+    def settle(self) -> None:
+        """Wait for the round in flight. After an error the connection is good only for closing."""
+        if not self._sent:
+            return
+        for statement in self._sent:
+            while (result := next_result(self._connection)) is not None:
+                if result.status == pq.ExecStatus.FATAL_ERROR:
+                    raise blame(error_of(result), statement.mirror)
+        next_result(self._connection)  # The round's end.
+        self._connection.exit_pipeline_mode()
+        self._sent = ()
