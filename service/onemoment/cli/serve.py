@@ -15,6 +15,8 @@ import typer
 from onemoment.errors import OnemomentError
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
+
     from onemoment.core import Core
     from onemoment.http.settings import Settings
     from onemoment.project.model import Project
@@ -64,6 +66,13 @@ def serve(
         log.info("stopped")
 
 
+def build_app(core: "Core", settings: "Settings") -> "FastAPI":
+    """Every route that the service answers."""
+    from onemoment.http.app import create_app
+
+    return create_app(core, settings)
+
+
 def _serve_here(
     project: "Project",
     store_url: str,
@@ -71,7 +80,6 @@ def _serve_here(
     settings: "Settings",
     before_serving: Callable[[asyncio.Event], None],
 ) -> None:
-    from onemoment.http.app import create_app
     from onemoment.http.server import serve_until
     from onemoment.runtime.service import running
     from onemoment.telemetry.process import run_until_stopped
@@ -80,7 +88,7 @@ def _serve_here(
     keep_secret(settings.environment_keys.values())
 
     async def serve_core(core: "Core", stop: asyncio.Event) -> None:
-        app = create_app(core, settings)
+        app = build_app(core, settings)
         before_serving(stop)
         await serve_until(stop, app, listener, settings)
 

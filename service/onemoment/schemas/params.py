@@ -10,7 +10,6 @@ _NUMBER: Schema = {"type": "number"}
 _BY_TYPE: dict[str, Schema] = {
     "smallint": WHOLE,
     "integer": WHOLE,
-    "real": _NUMBER,
     "double precision": _NUMBER,
     "boolean": FLAG,
     # Offered as strings: a JavaScript client between the model and us would round a number.
@@ -19,10 +18,9 @@ _BY_TYPE: dict[str, Schema] = {
     "uuid": {"type": "string", "format": "uuid"},
     "date": {"type": "string", "format": "date"},
     "timestamptz": {"type": "string", "format": "date-time"},
-    "timestamp with time zone": {"type": "string", "format": "date-time"},
+    "vector": list_of(_NUMBER),
 }
 _ALSO_UNQUOTED = {"bigint": "integer", "numeric": "number"}
-_JSON = ("json", "jsonb")
 
 
 def strict_params(params: Mapping[str, Param], hidden: Collection[str]) -> dict[str, Schema]:
@@ -36,7 +34,7 @@ def strict_params(params: Mapping[str, Param], hidden: Collection[str]) -> dict[
         if param.bound or name in hidden:
             continue
         schema = list_of(_value(param)) if param.is_list else _value(param)
-        schema = nullable(schema) if _may_be_absent(param) else schema
+        schema = nullable(schema) if param.optional else schema
         words = _in_words(param)
         properties[name] = schema | {"description": words} if words else schema
     return properties
@@ -46,17 +44,17 @@ def http_params(params: Mapping[str, Param]) -> Schema:
     """The `params` object of a request."""
     properties = {}
     for name, param in params.items():
-        schema = {} if param.type in _JSON else dict(_value(param))
+        schema = {} if param.type == "jsonb" else dict(_value(param))
         if param.type in _ALSO_UNQUOTED and not param.enum:
             schema["type"] = ["string", _ALSO_UNQUOTED[param.type]]
         if param.type == "text":
             schema["maxLength"] = param.max_length
         if param.is_list:
             schema = list_of(schema) | {"minItems": param.min_items, "maxItems": param.max_items}
-        schema = nullable(schema) if _may_be_absent(param) else schema
+        schema = nullable(schema) if param.optional else schema
         words = _in_words(param) + (" Only a key or a conversation can supply it." if param.bound else "")
         properties[name] = schema | {"description": words.strip()} if words else schema
-    optional = [name for name, param in params.items() if param.bound or _may_be_absent(param)]
+    optional = [name for name, param in params.items() if param.bound or param.optional]
     return record(properties, optional, closed=True)
 
 
@@ -64,13 +62,9 @@ def _value(param: Param) -> Schema:
     return choice(*param.enum) if param.enum else _BY_TYPE.get(param.type, TEXT)
 
 
-def _may_be_absent(param: Param) -> bool:
-    return param.optional or param.default is not None
-
-
 def _in_words(param: Param) -> str:
     words = [param.description]
-    if param.type in _JSON:
+    if param.type == "jsonb":
         words.append("JSON.")
     if param.min is not None:
         words.append(f"At least {param.min}.")

@@ -27,14 +27,12 @@ class Tool:
 
 
 def tools_of(project: Project) -> dict[str, Tool]:
-    """Raises if two tools would share a name, or a parameter would hide the receipt."""
+    """Raises if two tools would share a name, or a name is too long for a model API."""
     tools = [
         Tool(name, "context", name, context.description or f"Read {name}.", (name,))
         for name, context in project.contexts.items()
     ]
     for name, action in project.actions.items():
-        if "receipt" in action.params:
-            raise OnemomentError("invalid_tool", f'"{name}" has a parameter named "receipt".', "Rename it.")
         tools.append(Tool(name, "action", name, _describe_action(action), action.contexts))
         if action.effects:
             tools.append(Tool(f"quote_{name}", "quote", name, _describe_quote(action), action.contexts))
