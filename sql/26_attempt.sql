@@ -89,6 +89,8 @@ BEGIN
                 EXIT WHEN NOT _refusal ? 'quote';
                 _attempt.quote := _refusal ->> 'quote';
                 _refusal := NULL;
+                -- Writes may use :effect.column, so that what is written is what was confirmed.
+                _view := jsonb_set(_view, '{sections}', (_view -> 'sections') || _attempt.effect);
             END IF;
 
             BEGIN

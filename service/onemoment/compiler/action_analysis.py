@@ -39,32 +39,36 @@ class AnalysedAction:
     written: set[Table] = field(default_factory=set)  # As the store names them.
 
     @property
-    def reads(self) -> list[Facts]:
-        return [facts for statement, facts in self.facts.items() if not isinstance(statement, Write)]
+    def sections_and_effects(self) -> dict[str, Section]:
+        return {**self.sections, **{effect.name: effect for effect in self.action.effects}}
+
+    def add_columns(self, section: Section, facts: Facts) -> None:
+        """Make its columns usable as :section.column. A list's column is an array."""
+        self.facts[section] = facts
+        for name, type in rows.shown(facts.columns):
+            self.types[f"{section.name}.{name}"] = type if section.one or type.endswith("[]") else f"{type}[]"
 
 
 def analyse_action(scope: Scope, action: Action, section_facts: Mapping[str, Facts]) -> AnalysedAction:
     sections = scope.project.sections_of(action)
     params = {**scope.project.context_params_of(action), **action.params}
     types = {name: param.sql_type for name, param in params.items()} | BUILT_IN_PLACEHOLDERS
+    analysed = AnalysedAction(action, sections, types, {})
     for name, facts in section_facts.items():
-        for column in rows.shown(facts.columns):
-            is_single = sections[name].one or column.type.endswith("[]")
-            types[f"{name}.{column.name}"] = column.type if is_single else f"{column.type}[]"
-    analysed = AnalysedAction(action, sections, types, {sections[n]: f for n, f in section_facts.items()})
-
-    _check_section_placeholders(scope, analysed)
+        analysed.add_columns(sections[name], facts)
     _add_dependencies(scope, analysed)
     for statement in (*action.guards, *action.effects):
         if not (found := scope.analyse_read(statement, types)):
             continue
         analysed.facts[statement] = found
         if isinstance(statement, Section):
+            analysed.add_columns(statement, found)
             lint.check_columns(statement, found, scope.problems)
             lint.check_repeatable(statement, found, scope.problems)
         elif [column.type for column in found.columns] != ["boolean"]:
             message = f'Guard "{statement.name}" must give one boolean.'
             scope.problems.add(statement.place, "bad_guard", message, "Write SELECT <condition>.")
+    _check_section_placeholders(scope, analysed)
     for lock in action.locks:
         _add_lock(scope, analysed, lock)
     declares_locks = {id(side) for side in (analysed.store, analysed.source) if side.locks}
@@ -80,7 +84,7 @@ def _check_section_placeholders(scope: Scope, analysed: AnalysedAction) -> None:
     used = [(name, s.place) for s in statements for name in sql_text.placeholders(s.sql)]
     used += [(name, action.places["subjects"]) for names in action.subjects.values() for name in names]
     for name, place in used:
-        section = analysed.sections.get(name.partition(".")[0])
+        section = analysed.sections_and_effects.get(name.partition(".")[0])
         if "." in name and section in analysed.facts and name not in analysed.types:
             hint = suggest(name, (known for known in analysed.types if "." in known))
             scope.problems.add(place, "unknown_column", f'":{name}" is no column of that section.', hint)
@@ -139,7 +143,10 @@ def _add_write(scope: Scope, analysed: AnalysedAction, write: Write, declares_lo
         lint.check_columns(write, facts, scope.problems)
         if "state" in shape.calls:
             analysed.written |= {table for table in facts.tables if table[0] == "state"}
-    if shape.lock and (side is analysed.source or _can_run(scope, shape, analysed.types)):
+    # Locks come before the check, which is where effects are worked out.
+    used = {name.partition(".")[0] for name in sql_text.placeholders(shape.lock or "") if "." in name}
+    is_early = used <= analysed.sections.keys()
+    if shape.lock and is_early and (side is analysed.source or _can_run(scope, shape, analysed.types)):
         side.locks.append(Statement(name=write.name, sql=shape.lock, place=write.place))
     elif shape.needs_lock and schemas - {"state"} and id(side) not in declares_locks:
         # State is safe under its subject's lock, but a source's own writers know nothing of subjects.

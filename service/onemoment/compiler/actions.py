@@ -67,7 +67,7 @@ def _json_of(analysed: AnalysedAction, placeholder: str) -> str:
     section, _, column = placeholder.partition(".")
     if not column:
         return f"(_values -> {quote_text(placeholder)})"
-    if analysed.sections[section].one:
+    if analysed.sections_and_effects[section].one:
         return f"(_view -> 'sections' -> {quote_text(section)} -> {quote_text(column)})"
     return f"onemoment.column_of(_view, {quote_text(section)}, {quote_text(column)})"
 
@@ -128,7 +128,9 @@ def writes_code(scope: Scope, analysed: AnalysedAction) -> str:
 _rows := '{{}}';
 FOR _row IN {_sql(scope, write)}
 LOOP
-    IF cardinality(_rows) < {RESULT_ROWS_MAX} THEN _rows := array_append(_rows, {rows.row_json(columns)}); END IF;
+    IF cardinality(_rows) < {RESULT_ROWS_MAX} THEN
+        _rows := array_append(_rows, {rows.row_json(columns)});
+    END IF;
 END LOOP;
 _result := _result || jsonb_build_object({quote_text(write.name)}, to_jsonb(_rows));""")
         else:
@@ -145,7 +147,10 @@ _result := _result || jsonb_build_object({quote_text(write.name)}, to_jsonb(_row
 
 def sql_door(name: str) -> str:
     """A function of its own, so that a role can be granted this action alone."""
-    arguments = "receipt text, params jsonb DEFAULT '{}', idempotency_key text DEFAULT NULL, conversation text DEFAULT NULL"
+    arguments = (
+        "receipt text, params jsonb DEFAULT '{}',"
+        " idempotency_key text DEFAULT NULL, conversation text DEFAULT NULL"
+    )
     call = f"onemoment.act_from_sql({quote_text(name)}, receipt, params, idempotency_key, conversation)"
     return plpgsql.function(
         f"onemoment_actions.{quote_name(name)}({arguments}) RETURNS jsonb",

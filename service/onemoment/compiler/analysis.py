@@ -25,8 +25,10 @@ ORDER BY place
 """
 _RELATION_FACTS = """
 SELECT n.nspname, c.relname,
-       (SELECT ev_action::text FROM pg_rewrite WHERE ev_class = c.oid AND c.relkind = 'v' AND ev_type = '1'),
-       (SELECT jsonb_agg(ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (indkey)))
+       (SELECT ev_action::text FROM pg_rewrite
+        WHERE ev_class = c.oid AND c.relkind = 'v' AND ev_type = '1'),
+       (SELECT jsonb_agg(ARRAY(
+            SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (indkey)))
         FROM pg_index WHERE indrelid = c.oid AND indisunique)
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY (%s::oid[])
 """

@@ -68,13 +68,13 @@ def read_code(scope: Scope, context: Context, facts: Mapping[str, Facts], rules:
 def _one_row(section: Section, listed: str, target: str) -> str:
     several = quote_text(f'Section "{section.name}" is declared "one", but has several rows.')
     missing = quote_text(f'Section "{section.name}" has no row for ')
-    when_missing = f"ELSIF {target} IS NULL THEN RETURN jsonb_build_object('missing', {missing} || _params::text || '.');"
+    not_found = f"jsonb_build_object('missing', {missing} || _params::text || '.')"
     return f"""
 _rows := {listed};
 {target} := _rows -> 0;
 IF jsonb_array_length(_rows) > 1 THEN
     RETURN {plpgsql.fail(500, "several_rows", several, "Narrow its query, or drop the word one.")};
-{"" if section.optional else when_missing}
+{"" if section.optional else f"ELSIF {target} IS NULL THEN RETURN {not_found};"}
 END IF;"""
 
 
@@ -86,5 +86,6 @@ IF jsonb_array_length({target}) > {shown} THEN
     {target} := {target} - {shown};
     _rows := {digests};
     _digests := _digests || jsonb_build_object({name}, _rows);
-    _truncated := _truncated || jsonb_build_object({name}, jsonb_build_object('shown', {shown}, 'total', _rows -> 'total'));
+    _truncated := _truncated || jsonb_build_object(
+        {name}, jsonb_build_object('shown', {shown}, 'total', _rows -> 'total'));
 END IF;"""

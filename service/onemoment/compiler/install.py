@@ -15,7 +15,7 @@ from onemoment.compiler.source_plans import SourcePlan
 from onemoment.compiler.state import install_state, run_statement
 from onemoment.errors import suggest
 from onemoment.limits import Limits
-from onemoment.project.model import Project
+from onemoment.project.model import Action, Context, Project
 from onemoment.project.problems import Problem
 from onemoment.project.sql_text import quote_name, quote_text
 from onemoment.search.install import install_search
@@ -38,11 +38,8 @@ class Installed:
 def install_project(scope: Scope, limits: Limits) -> Installed:
     """Works in the caller's transaction. Raises InvalidProject with every mistake found."""
     project, problems = scope.project, scope.problems
-    if any(
-        p.type == "vector"
-        for o in (*project.contexts.values(), *project.actions.values())
-        for p in o.params.values()
-    ):
+    owners: list[Context | Action] = [*project.contexts.values(), *project.actions.values()]
+    if any(param.type == "vector" for owner in owners for param in owner.params.values()):
         scope.store.execute("CREATE EXTENSION IF NOT EXISTS vector")
     for state in project.state.values():
         install_state(scope, state)
@@ -59,9 +56,7 @@ def install_project(scope: Scope, limits: Limits) -> Installed:
         name: analyse_action(scope, action, {s: f for c in action.contexts for s, f in facts[c].items()})
         for name, action in project.actions.items()
     }
-    specs = {
-        o.name: params.specs_of(scope, o) for o in (*project.contexts.values(), *project.actions.values())
-    }
+    specs = {owner.name: params.specs_of(scope, owner) for owner in owners}
     _try_sources(scope, list(analysed.values()))
     problems.raise_errors()
 
@@ -153,7 +148,8 @@ def _functions(
             {name: params.checking_code(owned) for name, owned in specs.items()},
         ),
         plpgsql.dispatcher(
-            "read(_name text, _params jsonb, _clock timestamptz, _vectors jsonb, _served jsonb) RETURNS jsonb",
+            "read(_name text, _params jsonb, _clock timestamptz, _vectors jsonb, _served jsonb)"
+            " RETURNS jsonb",
             "STABLE",
             {n: contexts.read_code(scope, c, facts[n], rules[n]) for n, c in scope.project.contexts.items()},
         ),
@@ -191,6 +187,7 @@ def _finish(scope: Scope, limits: Limits) -> None:
             store.execute(f"DROP FUNCTION {quote_name('onemoment_actions', name)}".encode())
     store.execute(f"ALTER FUNCTION onemoment.act SET lock_timeout = {limits.lock_timeout_ms:d}".encode())
     store.execute(
-        "REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA onemoment, onemoment_project, onemoment_actions, state FROM PUBLIC"
+        "REVOKE EXECUTE ON ALL FUNCTIONS"
+        " IN SCHEMA onemoment, onemoment_project, onemoment_actions, state FROM PUBLIC"
     )
     store.execute("GRANT USAGE ON SCHEMA onemoment, onemoment_actions TO PUBLIC")

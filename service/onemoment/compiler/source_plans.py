@@ -63,7 +63,9 @@ def plan_for(
         ),
     }
     changed = [section for section in sections if analysed.facts[section].tables & analysed.written]
-    locked = [rows.locked_rows(lock.name, lock.sql) for lock in analysed.source.locks]
+    locked = (
+        " || ".join(rows.locked_rows(lock.name, lock.sql) for lock in analysed.source.locks) or "ARRAY['']"
+    )
     for statement in (
         *(analysed.sections[name] for name in action.depends_on),
         *action.guards,
@@ -88,7 +90,7 @@ def plan_for(
         sections=analysed.sections,
         # The clock is read in an outer query, so only after the locks are held.
         locks=query(
-            f"SELECT _rows, clock_timestamp()::text FROM (SELECT {' || '.join(locked) or 'ARRAY[0]'} AS _rows OFFSET 0) _locked"
+            f"SELECT _rows, clock_timestamp()::text FROM (SELECT {locked} AS _rows OFFSET 0) _locked"
         ),
         check=query(f"SELECT {rows.json_object(check.items())}::text"),
         after=query(f"SELECT {rows.json_object(map(part, changed))}::text"),

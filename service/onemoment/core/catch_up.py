@@ -9,7 +9,8 @@ from onemoment.store.pools import Store
 _TICKET_POLL_S = 0.025
 _WANTED = """
 SELECT last_value FROM onemoment.barrier_requests
-WHERE is_called AND NOT EXISTS (SELECT FROM onemoment.barrier_tickets WHERE source = %s AND served >= last_value)
+WHERE is_called
+  AND NOT EXISTS (SELECT FROM onemoment.barrier_tickets WHERE source = %s AND served >= last_value)
 """
 _SERVED = """
 INSERT INTO onemoment.barrier_tickets AS ticket (source, served) VALUES (%s, %s)
@@ -37,7 +38,7 @@ class CatchUp:
         return next((source for source, done in zip(sources, crossed, strict=True) if not done), None)
 
     async def serve_tickets(self, store: Store, source: str) -> None:
-        """Cross barriers for callers in SQL, who cannot. The ticket is read first, so it predates the barrier."""
+        """Cross barriers for callers in SQL, who cannot. Each barrier is sent after its ticket was read."""
         while True:
             async with store.connection() as connection:
                 wanted = await (await connection.execute(_WANTED, [source])).fetchone()

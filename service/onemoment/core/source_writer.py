@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 
 _RECOVERY_INTERVAL_S = 0.5
 _PRUNE_INTERVAL_S = 3600
-_DUE = "SELECT onemoment.intent_reply(i)::text FROM onemoment.intents i WHERE source = %s AND (settled OR deadline < now())"
+_DUE = """
+SELECT onemoment.intent_reply(intents)::text FROM onemoment.intents
+WHERE source = %s AND (settled OR deadline < now())
+"""
 _PRUNE = "DELETE FROM onemoment.applied_actions WHERE at < now() - interval '7 days' AND id <> ALL (%s)"
 
 
@@ -123,7 +126,7 @@ class SourceWriter:
         while (left_s := deadline - time.monotonic()) > 0:
             try:
                 async with (await self._pool(intent["source"])).connection(left_s) as connection:
-                    work = plan and SourceWork(connection, plan, intent, self._judge).run
+                    work = SourceWork(connection, plan, intent, self._judge).run if plan else None
                     return await claim_and_run(connection, intent["id"], self._limits, work)
             except psycopg.Error as error:
                 log.warning(

@@ -57,8 +57,12 @@ def _check_action(project: Project, action: Action, problems: Problems) -> None:
 
     known = [*params, *action.params, *BUILT_IN_PLACEHOLDERS]
     declared = project.sections_of(action)
-    statements = (*action.locks, *action.guards, *action.effects, *action.writes)
-    _check_placeholders(statements, known, declared, problems)
+    effects = {effect.name: effect for effect in action.effects}
+    for name in sorted(effects.keys() & declared.keys()):
+        message = f'"{name}" names both a section and an effect.'
+        problems.add(effects[name].place, "duplicate_name", message, "Rename the effect.")
+    _check_placeholders((*action.locks, *action.guards, *action.effects), known, declared, problems)
+    _check_placeholders(action.writes, known, declared | effects, problems)
     for kind, names in action.subjects.items():
         for name in (*names, kind[1:]) if kind.startswith(":") else names:
             _check_name(name, action.places["subjects"], known, declared, problems)

@@ -38,7 +38,7 @@ def set_up(project: Project, store_url: str, limits: Limits, *, trial: Problems 
                 raise InvalidProject(problems)  # Without mirrors, every statement would look wrong.
             installed = install_project(Scope(store, project, frozenset(in_place), problems), limits)
     except psycopg.Error as error:
-        hint = "The store's role must own the database. If a lock was the cause, end the long query and try again."
+        hint = "The store's role must own its database. After a lock timeout, end the long query."
         raise OnemomentError(
             "set_up_failed", f"Could not prepare the store: {error}", hint, status=503
         ) from error
@@ -71,7 +71,9 @@ def _prepare(source: Source, store: psycopg.Connection, problems: Problems, is_t
                 create_mirror_tables(spec, store)
         except CaptureError as error:
             found = [error]
-    for error in found:
-        is_fatal = is_strict or error.code != "source_unreachable"
-        (problems.add if is_fatal else problems.warn)(source.place, error.code, error.message, error.hint)
+    for mistake in found:
+        is_fatal = is_strict or mistake.code != "source_unreachable"
+        (problems.add if is_fatal else problems.warn)(
+            source.place, mistake.code, mistake.message, mistake.hint
+        )
     return False
