@@ -178,7 +178,7 @@ class Applier:
                 stopped()
 
     def _count(self, row: Row) -> None:
-        self._bytes += ROW_OVERHEAD_BYTES + len(row) * 8 + sum(map(len, filter(None, row)))
+        self._bytes += ROW_OVERHEAD_BYTES + len(row) * 8 + sum(map(len, filter(None, row)))  # type: ignore[arg-type]
         if self._bytes >= BATCH_BYTES_MAX:
             self._spilled = True
             self._send(self._drain())

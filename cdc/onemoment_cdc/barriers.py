@@ -46,7 +46,7 @@ class Barriers:
         self._warn_at = 0.0
 
     async def cross(self, timeout_ms: int) -> bool:
-        """True once all that the source had committed before this call is applied. Never raises for outages."""
+        """True once all that the source had committed before this call is applied; False on timeout."""
         loop = asyncio.get_running_loop()
         crossed: asyncio.Future[bool] = loop.create_future()
         self._waiting.append(crossed)

@@ -20,7 +20,7 @@ from onemoment_cdc.reporting import Reporter
 from onemoment_cdc.session import Session
 from onemoment_cdc.specs import Orders
 from onemoment_cdc.store.lease import Lease
-from onemoment_cdc.store.records import distrust
+from onemoment_cdc.store.records import SQL, distrust
 
 RETRY_DELAY_MIN_S = 0.05
 RETRY_DELAY_MAX_S = 1.0
@@ -94,10 +94,7 @@ class Leader:
             log.warning('Source "%s": %s', self._lease.source, problem, exc_info=unforeseen)
             self._last_problem = problem
         with self._store() as store:
-            store.execute(
-                "UPDATE onemoment.watermarks SET problem = %s WHERE source = %s",
-                [problem, self._lease.source],
-            )
+            store.execute(SQL["set_problem"], {"source": self._lease.source, "problem": problem})
 
     @contextlib.contextmanager
     def _store(self) -> Iterator[psycopg.Connection]:

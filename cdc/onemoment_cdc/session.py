@@ -1,6 +1,7 @@
 """One unbroken stretch of leading: reconcile, copy what needs it, then stream until something changes."""
 
 import contextlib
+import functools
 import logging
 import threading
 import time
@@ -24,7 +25,7 @@ from onemoment_cdc.specs import SourceSpec
 from onemoment_cdc.store import lease as leases
 from onemoment_cdc.store.copying import copy_into_mirror
 from onemoment_cdc.store.pipeline import blame
-from onemoment_cdc.store.records import load_watermark
+from onemoment_cdc.store.records import SQL, load_watermark
 
 HEARTBEAT_INTERVAL_S = 0.5
 WARNING_INTERVAL_S = 300
@@ -62,6 +63,8 @@ class Session:
         """Returns when the lease is lost. Nothing half done is ever committed, so any exception is safe."""
         self._lease.end_former_leader(self._store)
         watermark = self._prepare()
+        with self._lease.fenced(self._store):
+            self._store.execute(SQL["set_problem"], {"source": self._spec.name, "problem": None})
         tables = list(self.follower.followed.values())
         applier = self._applier = Applier(
             self._store, self._lease, tables, watermark, self._before_commit, self._after_commit
@@ -103,9 +106,7 @@ class Session:
             if not mirror.stopped:
                 follower.mark(mirror, f"It is being copied again: {gap}.")
         with self._lease.fenced(self._store):
-            self._store.execute(
-                "UPDATE onemoment.watermarks SET position = NULL WHERE source = %s", [self._spec.name]
-            )
+            self._store.execute(SQL["forget_position"], self._lease.names)
         self._reader.start_over()
         follower.reconcile()
         if follower.followed.keys() != {table.name for table in tables}:
@@ -154,7 +155,7 @@ class Session:
         for position in self._while_paused():
             if position is not None:
                 if position >= self._applier.position:
-                    self._applier.stop = (position, lambda: self._stand_at(position))
+                    self._applier.stop = (position, functools.partial(self._stand_at, position))
                 return
 
     def _stand_at(self, position: int) -> None:

@@ -91,7 +91,7 @@ class Rig:
 
     def catch_up(self):
         def caught_up():
-            assert self.cross(), self.store("SELECT problem FROM onemoment.watermarks") + [self.problems()]
+            assert self.cross(), (self.store("SELECT problem FROM onemoment.watermarks"), self.problems())
             return not self.problems()
 
         until(caught_up, "every mirror to be ready")

@@ -64,6 +64,7 @@ SELECT concat(
     ARRAY(SELECT xmin FROM pg_class WHERE oid = ANY ({relations}::oid[]) ORDER BY oid),
     ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = ANY ({with_columns}::oid[]) AND attnum > 0
           ORDER BY attrelid, attnum),
+    ARRAY(SELECT xmin FROM pg_index WHERE indrelid = ANY ({relations}::oid[]) ORDER BY indexrelid),
     ARRAY(SELECT xmin FROM pg_inherits WHERE inhparent = ANY ({relations}::oid[]) ORDER BY inhrelid),
     ARRAY(SELECT xmin FROM pg_enum WHERE enumtypid = ANY ({enums}::oid[]) ORDER BY oid),
     ARRAY(SELECT xmin FROM pg_publication WHERE oid = {publication}::oid),

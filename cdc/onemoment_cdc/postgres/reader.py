@@ -71,7 +71,7 @@ class PgoutputReader(Slot):
         super().close()
 
     def _follow_flush_position(self, stream: ReplicationStream, sink: Sink) -> None:
-        """With no marker to wait for, a moment has passed once the source has sent all it had flushed then."""
+        """With no marker to wait for, a moment is past once all that was flushed then has been sent."""
         if self._sample and self._decoder.sent_up_to >= self._sample[0]:
             position, time_us = self._sample
             self._sample = None

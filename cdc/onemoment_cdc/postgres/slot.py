@@ -47,8 +47,8 @@ class Slot:
                 f'Slot {slot.name} at source "{self._spec.name}" holds {slot.held} of WAL.',
                 "Capture is behind, or a long transaction is open at the source."
                 if slot.active
-                else "Nothing reads it. Start its service, or run `onemoment detach`; if its store is gone, run "
-                f"SELECT pg_drop_replication_slot('{slot.name}');",
+                else "Nothing reads it. Start its service, or run `onemoment detach`. "
+                f"If its store is gone, run SELECT pg_drop_replication_slot('{slot.name}');",
             )
             for slot in self._rows("slots_holding_wal", slot=self.slot_name, bytes=bytes_max)
         ]
@@ -168,7 +168,7 @@ class Slot:
         if not statements or (not adds_foreign and (publication.owned if publication else server.may_create)):
             return
         message = (
-            f'Role {quote(self._source().info.user)} may not publish the tables of source "{self._spec.name}": '
+            f'Role {quote(self._source().info.user)} may not publish the tables of "{self._spec.name}": '
             "that takes owning them, and CREATE on the database."
         )
         if self.publication_name:

@@ -81,7 +81,8 @@ class KeyedBatch(Batch):
 
     def insert(self, row: Row) -> None:
         key = self._key(row)
-        if self._gone and self._gone.pop(key, None):
+        if key in self._gone:
+            del self._gone[key]
             self._changed[key] = row
         else:
             self._new[key] = row
@@ -170,7 +171,8 @@ class KeylessBatch(Batch):
         self._counts: collections.Counter[tuple[Any, ...]] = collections.Counter()
         self._delete = f"""
             WITH gone AS MATERIALIZED (
-                SELECT ROW({", ".join(self._values)})::text AS whole, count(*) AS copies FROM {_ROWS} GROUP BY 1
+                SELECT ROW({", ".join(self._values)})::text AS whole, count(*) AS copies
+                FROM {_ROWS} GROUP BY 1
             )
             DELETE FROM {self._table} WHERE ctid = ANY (ARRAY(
                 SELECT place FROM (

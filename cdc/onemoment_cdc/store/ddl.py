@@ -38,7 +38,7 @@ def alter_mirror(
     """Give a mirror a new shape in place, keeping its triggers and grants. New columns are empty."""
     _ensure_types(store, source, after)
     table = quote(source, after.name)
-    present = dict(store.execute(_COLUMN_TYPES, [table]).fetchall())
+    present: dict[str, int] = dict(store.execute(_COLUMN_TYPES, [table]).fetchall())
     was = {column.name: _definition(column) for column in before.columns}
     kept = {
         column.name
@@ -113,7 +113,7 @@ def _ensure_extension(store: psycopg.Connection, extension: str, shape: TableSha
     except (psycopg.NotSupportedError, psycopg.ProgrammingError, psycopg.errors.UndefinedFile) as error:
         raise CaptureError(
             "missing_extension",
-            f'{shape.spec} uses a type of extension "{extension}", which the store lacks: {first_line(error)}.',
+            f'{shape.spec} needs extension "{extension}", which the store lacks: {first_line(error)}.',
             "Install it in the store, or leave the column out with a column list.",
         ) from error
 

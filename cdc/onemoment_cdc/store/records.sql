@@ -55,6 +55,13 @@ FROM onemoment.mirrors WHERE source = %(source)s AND shape IS NOT NULL ORDER BY 
 -- name: watermark
 SELECT position::text, problem FROM onemoment.watermarks WHERE source = %(source)s;
 
+-- name: set_problem
+UPDATE onemoment.watermarks SET problem = %(problem)s
+WHERE source = %(source)s AND problem IS DISTINCT FROM %(problem)s;
+
+-- name: forget_position
+UPDATE onemoment.watermarks SET position = NULL WHERE source = %(source)s;
+
 -- name: declare
 INSERT INTO onemoment.mirrors AS m (source, name, ready, problem, shape, revision)
 VALUES (%(source)s, %(name)s, false, %(problem)s, %(shape)s, nextval('onemoment.mirror_revisions'))
