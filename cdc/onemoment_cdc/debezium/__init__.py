@@ -1,0 +1,1 @@
+"""Debezium as a reader: embedded, or from Kafka topics."""

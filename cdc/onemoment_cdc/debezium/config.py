@@ -1,0 +1,153 @@
+"""Generates a connector's configuration for a source."""
+
+import re
+import zlib
+
+from psycopg import ProgrammingError
+from psycopg.conninfo import conninfo_to_dict
+
+from onemoment_cdc.debezium import settings
+from onemoment_cdc.debezium.options import as_text, embedded_options, kafka_options, topic_prefix
+from onemoment_cdc.errors import CaptureError
+from onemoment_cdc.mysql.names import HEARTBEAT_TABLE, Address
+from onemoment_cdc.plugins import is_mysql
+from onemoment_cdc.specs import SourceSpec
+
+Config = dict[str, str]
+
+_TLS = ("sslmode", "sslcert", "sslkey", "sslrootcert", "sslpassword")
+
+
+def connect_config(spec: SourceSpec) -> Config:
+    """For Kafka Connect. It holds the source's password."""
+    options, prefix = kafka_options(spec), topic_prefix(spec)
+    slot = re.sub(r"\W", "_", f"debezium_{prefix}".lower())[:63]
+    config = _connector(spec, prefix, slot, publication_of(spec)) | {
+        "key.converter": settings.JSON_CONVERTER,
+        "key.converter.schemas.enable": "false",
+        "producer.override.compression.type": "lz4",  # Each message repeats its schema.
+        "topic.creation.default.partitions": "-1",
+        "topic.creation.default.replication.factor": "-1",
+        "topic.creation.default.cleanup.policy": "delete",
+        "topic.creation.groups": "transactions",
+        "topic.creation.transactions.include": _pattern(prefix, "transaction"),
+        "topic.creation.transactions.partitions": "1",
+    }
+    if is_mysql(spec):
+        return config | {
+            "schema.history.internal.kafka.bootstrap.servers": options.bootstrap_servers,
+            "schema.history.internal.kafka.topic": f"{prefix}.schema-history",
+        }
+    return config | {"publication.autocreate.mode": "filtered", "publish.via.partition.root": "true"}
+
+
+def engine_config(spec: SourceSpec, name: str, slot: str = "", publication: str = "") -> Config:
+    """For the embedded engine, which keeps nothing between runs: it resumes from the slot or the bookmark."""
+    config = _connector(spec, name, slot, publication) | {
+        "name": name,
+        "tombstones.on.delete": "false",
+        "extended.headers.enabled": "false",
+        "errors.max.retries": "0",  # We restart it, at the start of a transaction.
+        "offset.flush.interval.ms": "0",
+        "max.queue.size.in.bytes": str(embedded_options(spec).heap_mb * 2**20 // 16),
+        "record.processing.threads": "1",
+        "key.converter.schemas.enable": "false",
+    }
+    if is_mysql(spec):
+        config |= {
+            "snapshot.mode": "recovery",
+            "snapshot.locking.mode": "none",
+            "connect.keep.alive": "false",
+            "schema.history.internal": "io.debezium.relational.history.MemorySchemaHistory",
+        }
+    else:
+        config |= {
+            "offset.storage": "org.apache.kafka.connect.storage.MemoryOffsetBackingStore",
+            "publication.autocreate.mode": "disabled",
+            "lsn.flush.mode": "connector",
+        }
+    return config | {key: as_text(value) for key, value in embedded_options(spec).debezium.items()}
+
+
+def publication_of(spec: SourceSpec) -> str:
+    """The publication of the user's connector, which capture watches for gaps."""
+    publication = kafka_options(spec).publication
+    if not publication and not is_mysql(spec):
+        raise CaptureError(
+            "invalid_option",
+            f"[sources.{spec.name}.options] does not name the connector's publication.",
+            'Add publication = "dbz_publication", or whatever its publication.name is.',
+        )
+    return publication or ""
+
+
+def collections(spec: SourceSpec) -> list[tuple[str, str]]:
+    """The tables that the connector must capture."""
+    tables = [(table.schema, table.name) for table in spec.tables]
+    return [*tables, (Address.of(spec).database, HEARTBEAT_TABLE)] if is_mysql(spec) else tables
+
+
+def _connector(spec: SourceSpec, prefix: str, slot: str, publication: str) -> Config:
+    rules = settings.MYSQL if is_mysql(spec) else settings.POSTGRES
+    config = {rule.setting: rule.allowed[0] for rule in rules if rule.allowed[0] != rule.default}
+    config |= {
+        "topic.prefix": prefix,
+        "poll.interval.ms": "10",
+        "table.include.list": ",".join(_pattern(*table) for table in collections(spec)),
+    }
+    listed = {(table.schema, table.name): table.columns for table in spec.tables if table.columns}
+    if listed:  # So that the other columns reach neither Kafka nor us.
+        config["column.include.list"] = ",".join(
+            ",".join(_pattern(*table, column) for column in listed[table])
+            if table in listed
+            else _pattern(*table) + r"\..*"
+            for table in collections(spec)
+        )
+    return config | (_mysql(spec, prefix) if is_mysql(spec) else _postgres(spec, slot, publication))
+
+
+def _postgres(spec: SourceSpec, slot: str, publication: str) -> Config:
+    try:
+        parts = {key: str(value) for key, value in conninfo_to_dict(spec.url).items()}
+    except ProgrammingError:
+        parts = {}
+    host = parts.get("host", "/")
+    if host.startswith("/") or "," in host or "user" not in parts:
+        raise CaptureError(
+            "invalid_url",
+            f'Debezium cannot use the URL of source "{spec.name}".',
+            "Give one host and a user, as in postgresql://user:password@host:5432/database.",
+        )
+    return {
+        "database.hostname": f"[{host}]" if ":" in host else host,
+        "database.port": parts.get("port", "5432"),
+        "database.user": parts["user"],
+        "database.password": parts.get("password", ""),
+        "database.dbname": parts.get("dbname", parts["user"]),
+        **{f"database.{key}": parts[key] for key in _TLS if key in parts},
+        # The driver sets DateStyle and extra_float_digits by itself.
+        "database.options": "-c IntervalStyle=postgres -c bytea_output=hex -c lc_monetary=C",
+        "slot.name": slot,
+        "publication.name": publication,
+    }
+
+
+def _mysql(spec: SourceSpec, prefix: str) -> Config:
+    address = Address.of(spec)
+    return {
+        "database.hostname": address.host,
+        "database.port": str(address.port),
+        "database.user": address.user,
+        "database.password": address.password,
+        "database.ssl.mode": address.ssl_mode,
+        "database.connectionTimeZone": "UTC",
+        "database.server.id": str(zlib.crc32(prefix.encode()) % 2**30 + 2**30),
+        "database.include.list": ",".join(sorted({_pattern(schema) for schema, _ in collections(spec)})),
+        "include.schema.changes": "false",
+        "schema.history.internal.store.only.captured.tables.ddl": "true",
+    }
+
+
+def _pattern(*parts: str) -> str:
+    """A Java regular expression for a dotted name. Commas would split the list that holds it."""
+    return r"\.".join(re.escape(part).replace(",", r"\x2c") for part in parts)

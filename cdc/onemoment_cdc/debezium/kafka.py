@@ -1,0 +1,189 @@
+"""Reads a source from the Kafka topics of a Debezium connector that someone else runs."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from onemoment_cdc.debezium.assembly import BOUNDARIES, Assembler
+from onemoment_cdc.debezium.bookmark import Bookmark, Place, Progress
+from onemoment_cdc.debezium.config import collections, publication_of
+from onemoment_cdc.debezium.connect_api import fetch_config
+from onemoment_cdc.debezium.events import BARRIER, Parser
+from onemoment_cdc.debezium.options import kafka_options, topic_name, topic_prefix
+from onemoment_cdc.debezium.postgres_checks import column_problems, publication_problems
+from onemoment_cdc.debezium.topics import Topics
+from onemoment_cdc.debezium.validation import connector_problems
+from onemoment_cdc.errors import CaptureError
+from onemoment_cdc.plugins import dialect_for, is_mysql
+from onemoment_cdc.protocols import Sink
+from onemoment_cdc.shapes import TableShape
+from onemoment_cdc.specs import SourceSpec
+
+if TYPE_CHECKING:
+    from onemoment_cdc.mysql.binlog import Binlog
+
+FIRST_BARRIER_TIMEOUT_S = 60.0
+FIRST_BARRIER_INTERVAL_S = 0.5
+NEW_TOPICS_INTERVAL_S = 0.25  # While a transaction lacks events.
+WAITING_TRANSACTIONS_MAX = 10_000
+EARLY_EVENTS_MAX = 100_000
+
+
+class KafkaReader:
+    """Kafka is the durable stage: the bookmark never passes an event that the store does not have."""
+
+    def __init__(self, spec: SourceSpec, name: str, store_url: str) -> None:
+        self._spec = spec
+        self._name = name
+        self._bookmark = Bookmark(spec.name, store_url)
+        self._progress = Progress()
+        self._topics: Topics | None = None
+        self._assembler: Assembler | None = None
+        self._topics_due = 0.0
+        self._binlog: Binlog | None = None
+        if is_mysql(spec):
+            from onemoment_cdc.mysql import binlog  # Its driver is an extra.
+
+            self._binlog = binlog.Binlog(spec, name, self._bookmark)
+
+    def inspect(self, tables: Sequence[TableShape]) -> list[CaptureError]:
+        problems = self._binlog.inspect(tables) if self._binlog else column_problems(self._spec, tables)
+        try:
+            if publication := publication_of(self._spec):
+                problems += publication_problems(self._spec, publication, tables)
+            if url := kafka_options(self._spec).connector_url:
+                problems += connector_problems(self._spec, fetch_config(url), tables)
+            with contextlib.closing(self._new_topics()) as topics:
+                topics.partitions()
+        except CaptureError as error:
+            problems.append(error)
+        return problems
+
+    def warnings(self) -> list[CaptureError]:
+        if self._spec.options.get("connector_url"):
+            return []
+        message = (
+            f'The connector of source "{self._spec.name}" is not checked. With Debezium\'s defaults, '
+            "NULL arrives as the column's default and TRUNCATE is skipped, and its events do not show it."
+        )
+        hint = "Set the option connector_url, or run `onemoment debezium validate`."
+        return [CaptureError("connector_unchecked", message, hint)]
+
+    def prepare(self, tables: Sequence[TableShape]) -> None:
+        if self._binlog:
+            self._binlog.prepare(tables)
+
+    def gap(self, after: int) -> str | None:
+        offsets = (self._bookmark.load(after) or {}).get("offsets", {})
+        if f"{self._boundaries} 0" not in offsets:
+            return f"no place in topic {self._boundaries} is known"
+        with contextlib.closing(self._new_topics()) as topics:
+            bounds = topics.bounds()
+        for name in bounds.keys() | (offsets.keys() & {f"{self._boundaries} 0"}):
+            first, end = bounds.get(name, (0, 0))
+            if not first <= offsets.get(name, 0) <= end:
+                return f"Kafka no longer holds the messages of {name.split()[0]} that come next"
+        return None
+
+    def start_over(self) -> None:
+        """Starts just after a barrier of our own, which also shows that the connector is streaming."""
+        with contextlib.closing(self._new_topics()) as topics:
+            ends = {name: end for name, (_, end) in topics.bounds().items()}
+            topics.follow(ends)
+            position, offset = self._await_barrier(topics)
+        self._bookmark.save(position, {"offsets": ends | {f"{self._boundaries} 0": offset + 1}})
+
+    def open(self, tables: Sequence[TableShape], after: int) -> None:
+        if (place := self._bookmark.load(after)) is None:
+            raise CaptureError("position_lost", f"No place in topic {self._boundaries} is known.")
+        self._topics = self._new_topics()
+        self._topics.follow(place["offsets"])
+        parser = Parser(self._spec.name, tables, mysql=bool(self._binlog))
+        self._assembler = Assembler(parser, after, self._topics.fence, keeps_offsets=True)
+
+    def read(self, sink: Sink, timeout_s: float) -> None:
+        assert self._assembler
+        deadline = time.monotonic() + timeout_s
+        given, is_full = self._assembler.give(sink)
+        while not is_full:
+            received = self._receive(0 if given else min(deadline - time.monotonic(), NEW_TOPICS_INTERVAL_S))
+            more, is_full = self._assembler.give(sink)
+            given += more
+            if not more and (time.monotonic() >= deadline or (given and not received)):
+                break
+
+    def acknowledge(self, position: int) -> None:
+        if self._assembler and (
+            done := self._progress.confirmed(position, self._assembler.position, self._place)
+        ):
+            self._bookmark.save(*done)
+
+    def detach(self) -> list[str]:
+        """The connector, its slot and its publication are not ours to remove."""
+        return self._binlog.detach() if self._binlog else []
+
+    def close(self) -> None:
+        for part in (self._topics, self._assembler and self._assembler.staging, self._binlog, self._bookmark):
+            if part:
+                part.close()
+
+    @property
+    def _boundaries(self) -> str:
+        return topic_name(topic_prefix(self._spec), "transaction")
+
+    def _new_topics(self) -> Topics:
+        prefix = topic_prefix(self._spec)
+        names = [topic_name(prefix, *table) for table in collections(self._spec)]
+        return Topics(kafka_options(self._spec), self._boundaries, [*names, topic_name(prefix, "message")])
+
+    def _place(self) -> Place:
+        assert self._topics and self._assembler
+        return {"offsets": self._topics.offsets(self._assembler.first_needed())}
+
+    def _receive(self, timeout_s: float) -> bool:
+        assert self._topics and self._assembler
+        waiting = self._assembler.waiting
+        if not waiting:
+            self._topics_due = time.monotonic() + NEW_TOPICS_INTERVAL_S
+        elif time.monotonic() >= self._topics_due:
+            self._topics.follow({})
+            self._topics_due = time.monotonic() + NEW_TOPICS_INTERVAL_S
+        self._topics.hold(
+            boundaries=waiting > WAITING_TRANSACTIONS_MAX,
+            events=not waiting and self._assembler.staging.size > EARLY_EVENTS_MAX,
+        )
+        received = False
+        for message in self._topics.messages(timeout_s):
+            self._assembler.add(*message)
+            received = True
+        return received
+
+    def _await_barrier(self, topics: Topics) -> tuple[int, int]:
+        """The position of a transaction that committed after this call, and the offset of its END."""
+        parser = Parser(self._spec.name, (), mysql=bool(self._binlog))
+        deadline, next_barrier, first = time.monotonic() + FIRST_BARRIER_TIMEOUT_S, 0.0, 0
+        barriers: dict[str, int] = {}
+        ends: dict[str, tuple[int | None, int]] = {}
+        with contextlib.closing(dialect_for(self._spec, self._name)) as dialect:
+            while (now := time.monotonic()) < deadline:
+                if now >= next_barrier:  # Again and again: a new connector misses what came before it.
+                    position = dialect.barrier()
+                    first, next_barrier = first or position, now + FIRST_BARRIER_INTERVAL_S
+                    topics.follow({})
+                for stream, offset, _, value in topics.messages(0.05):
+                    if stream != BOUNDARIES:
+                        if event := parser.event(value):
+                            barriers[event.transaction] = event.position
+                    elif value and BARRIER in (end := parser.boundary(value)).counts:
+                        ends[end.transaction] = (end.position, offset)
+                for transaction in barriers.keys() & ends.keys():
+                    end_position, offset = ends[transaction]
+                    if (position := end_position or barriers[transaction]) >= first:
+                        return position, offset
+        raise CaptureError(
+            "connector_silent",
+            f"No barrier came through topic {self._boundaries} in {FIRST_BARRIER_TIMEOUT_S:.0f} s.",
+            "Check that the connector is streaming and has provide.transaction.metadata=true; "
+            "`onemoment debezium validate` checks its other settings.",
+        )

@@ -1,0 +1,67 @@
+"""Reads what MySQL says of the captured tables."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from onemoment_cdc.mysql.connection import Connection
+from onemoment_cdc.mysql.types import Column
+from onemoment_cdc.specs import TableSpec
+
+_COLUMNS = """
+SELECT table_schema, table_name, column_name, data_type, column_type, numeric_precision, numeric_scale,
+       is_nullable = 'YES', character_set_name, generation_expression, column_key = 'PRI'
+FROM information_schema.columns
+WHERE table_schema IN %s AND table_name IN %s ORDER BY ordinal_position
+"""
+_CASCADES = """
+SELECT constraint_schema, table_name, constraint_name FROM information_schema.referential_constraints
+WHERE constraint_schema IN %s AND table_name IN %s
+  AND (update_rule IN ('CASCADE', 'SET NULL') OR delete_rule IN ('CASCADE', 'SET NULL')) ORDER BY 3
+"""
+# TRUNCATE, a rebuild and a swapped partition each give a new id. An instant ALTER changes the rest.
+_STORAGE = (
+    "SELECT name, table_id, n_cols FROM information_schema.innodb_tables WHERE name REGEXP %s ORDER BY 1"
+)
+
+
+@dataclass
+class Table:
+    columns: list[Column] = field(default_factory=list)
+    key: list[str] = field(default_factory=list)
+    storage: list[list[int]] = field(default_factory=list)  # Empty unless it is an InnoDB table.
+    unlogged_cascades: list[str] = field(default_factory=list)
+
+
+def read_tables(source: Connection, specs: Sequence[TableSpec]) -> dict[str, Table]:
+    """By mirror name. A table that does not exist has no columns."""
+    tables = {(spec.schema, spec.name): Table() for spec in specs}
+    if not tables:
+        return {}
+    names = [sorted({spec.schema for spec in specs}), [spec.name for spec in specs]]
+    for schema, name, *column, is_key in source.rows(_COLUMNS, names):
+        if table := tables.get((schema, name)):
+            table.columns.append(Column(*column))
+            table.key += [column[0]] * is_key
+    pattern = "|".join(re.escape(f"{spec.schema}/{spec.name}") for spec in specs)
+    for path, *storage in source.rows(_STORAGE, [f"^({pattern})(#p#.*)?$"]):
+        schema, _, name = path.partition("#p#")[0].partition("/")
+        if table := tables.get((schema, name)):
+            table.storage.append(storage)
+    # Before 9.6 InnoDB runs cascades itself, below the binary log.
+    if source.rows("SHOW GLOBAL VARIABLES LIKE 'innodb_native_foreign_keys'") != [
+        ("innodb_native_foreign_keys", "OFF")
+    ]:
+        for schema, name, constraint in source.rows(_CASCADES, names):
+            if table := tables.get((schema, name)):
+                table.unlogged_cascades.append(constraint)
+    return {name: table for (_, name), table in tables.items()}
+
+
+def server_id(source: Connection) -> str:
+    return str(source.rows("SELECT @@server_uuid")[0][0])
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]

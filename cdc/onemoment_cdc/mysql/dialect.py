@@ -1,0 +1,149 @@
+"""Describes and copies a MySQL source, and commits its barriers."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from onemoment_cdc.errors import CaptureError, CopyFailed
+from onemoment_cdc.mysql import catalog
+from onemoment_cdc.mysql.connection import Connection
+from onemoment_cdc.mysql.names import HEARTBEAT_TABLE, binlog_position, quoted
+from onemoment_cdc.shapes import ColumnShape, Description, TableShape
+from onemoment_cdc.specs import SourceSpec, TableSpec
+
+COPY_CHUNK_BYTES = 2**18
+NAME_BYTES_MAX = 63  # PostgreSQL's limit. MySQL allows 64 characters.
+
+_BARRIER = f"""
+INSERT INTO {HEARTBEAT_TABLE} (name, beat, file, pos, gtids) VALUES (%s, 0, %s, %s, %s) AS new
+ON DUPLICATE KEY UPDATE beat = {HEARTBEAT_TABLE}.beat + 1, file = new.file, pos = new.pos, gtids = new.gtids
+"""
+_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+
+
+class MysqlDialect:
+    """A position is the binary log's file number and offset. A transaction's is that of its last change."""
+
+    def __init__(self, spec: SourceSpec, name: str) -> None:
+        self._spec = spec
+        self._name = name
+        self._source = Connection(spec)
+        self._described: Sequence[TableSpec] = spec.tables
+
+    def describe(self, tables: Sequence[TableSpec]) -> Description:
+        self._described = tables
+        found, server = catalog.read_tables(self._source, tables), catalog.server_id(self._source)
+        description = Description(fingerprint=catalog.digest(found))
+        for spec in tables:
+            if problems := _problems(spec, found[spec.name]):
+                description.problems[spec.name] = problems
+            else:
+                description.tables[spec.name] = _shape(spec, found[spec.name], server)
+        return description
+
+    def fingerprint(self) -> str:
+        return catalog.digest(catalog.read_tables(self._source, self._described))
+
+    def unseen_change(self, before: TableShape, after: TableShape) -> str | None:
+        if before.marks.get("server") != after.marks["server"]:
+            return "the source is another server, with positions of its own"
+        if before.marks != after.marks:
+            return "its table was altered, truncated or rebuilt"
+        return None
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator["_Snapshot"]:
+        """Writers of the captured tables wait for the moment that it takes to open the snapshot."""
+        with (
+            contextlib.closing(Connection(self._spec)) as reader,
+            contextlib.closing(Connection(self._spec)) as locker,
+        ):
+            found = catalog.read_tables(reader, self._described)
+            tables = [spec for spec in self._described if found[spec.name].storage]
+            if tables:
+                locker.rows("LOCK TABLES " + ", ".join(f"{quoted(t.schema, t.name)} READ" for t in tables))
+            reader.rows("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+            file, offset, _ = reader.log_status()
+            locker.rows("UNLOCK TABLES")  # This fails if the locks were lost with their connection.
+            yield _Snapshot(binlog_position(file, offset), reader, found)
+
+    def barrier(self) -> int:
+        # The row also tells a reader where a transaction starts, which is where it can resume.
+        file, offset, gtids = self._source.log_status()
+        self._source.rows(_BARRIER, [self._name, file, offset, gtids])
+        return binlog_position(file, offset)
+
+    def close(self) -> None:
+        self._source.close()
+
+
+class _Snapshot:
+    def __init__(self, position: int, source: Connection, tables: dict[str, catalog.Table]) -> None:
+        self.position = position
+        self._source = source
+        self._tables = tables
+
+    def estimate_rows(self, table: TableShape) -> int | None:
+        query = "SELECT table_rows FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
+        return next((count for (count,) in self._source.rows(query, [table.spec.schema, table.name])), None)
+
+    def rows(self, table: TableShape) -> Iterator[bytes]:
+        columns = {column.name: column for column in self._tables[table.name].columns}
+        if any(column.name not in columns for column in table.carried):
+            raise CaptureError("schema_changed", f"{table.spec} was altered as its copy began.")
+        values = ", ".join(columns[column.name].as_text for column in table.carried)
+        lines: list[str] = []
+        size = 0
+        for row in self._source.stream(f"SELECT {values} FROM {quoted(table.spec.schema, table.name)}"):
+            line = "\t".join(["\\N" if value is None else value.translate(_ESCAPES) for value in row])
+            if "\0" in line:
+                column = next(c for c, value in zip(table.carried, row, strict=True) if "\0" in (value or ""))
+                cause = f'column "{column.name}" holds a NUL character, which PostgreSQL cannot store'
+                raise CopyFailed(table.name, cause)
+            lines.append(f"{line}\n")
+            if (size := size + len(line) + 1) >= COPY_CHUNK_BYTES:
+                yield "".join(lines).encode()
+                lines, size = [], 0
+        yield "".join(lines).encode()
+
+
+def _shape(spec: TableSpec, table: catalog.Table, server: str) -> TableShape:
+    columns = tuple(
+        ColumnShape(column.name, column.store_type or "", f"mysql {column.data_type}")
+        for column in table.columns
+        if spec.columns is None or column.name in spec.columns
+    )
+    marks = {"server": server, "storage": table.storage, "columns": catalog.digest(table.columns)}
+    return TableShape(spec, columns, tuple(table.key), marks=marks)
+
+
+def _problems(spec: TableSpec, table: catalog.Table) -> list[CaptureError]:
+    if not table.columns:
+        hint = "Check its name and the source's schema, which is the MySQL database, and grant SELECT on it."
+        return [CaptureError("unknown_table", f"The source has no table {spec}.", hint)]
+    problems = []
+    if not table.storage:
+        message = f"{spec} is not an InnoDB table, so it has no transactions."
+        fix = f"ALTER TABLE {quoted(spec.schema, spec.name)} ENGINE = InnoDB;"
+        problems.append(CaptureError("unsupported_table", message, fix_sql=fix))
+    for constraint in table.unlogged_cascades:
+        message = f"The foreign key {constraint} changes rows of {spec} with no word in the binary log."
+        hint = "Make it RESTRICT, or use MySQL 9.6 or later."
+        problems.append(CaptureError("unsupported_table", message, hint))
+    names = [column.name for column in table.columns]
+    listed = names if spec.columns is None else spec.columns
+    for name in listed:
+        if name not in names:
+            hint = f"It has {', '.join(names)}."
+            problems.append(CaptureError("unknown_column", f'{spec} has no column "{name}".', hint))
+    for name in table.key:
+        if name not in listed:
+            message = f'The columns listed for {spec} leave out "{name}", which is part of its key.'
+            problems.append(CaptureError("key_not_listed", message, "Add it to the table's columns."))
+    for column in table.columns:
+        if column.name in listed and (not column.store_type or len(column.name.encode()) > NAME_BYTES_MAX):
+            cause = "its name is too long" if column.store_type else f"its type is {column.data_type}"
+            message = f'{spec}."{column.name}" cannot be mirrored: {cause}.'
+            problems.append(
+                CaptureError("unsupported_column", message, "Leave it out of the table's columns.")
+            )
+    return problems
