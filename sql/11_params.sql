@@ -25,7 +25,9 @@ DECLARE
     _number numeric;
 BEGIN
     IF _type = 'jsonb' THEN
-        RETURN _value;
+        -- A strict tool schema can offer free-form JSON only as a string.
+        RETURN CASE WHEN jsonb_typeof(_value) = 'string' AND left(_text, 1) IN ('{', '[')
+            THEN _text::jsonb ELSE _value END;
     ELSIF _type = 'vector' THEN
         RETURN (SELECT jsonb_agg(part::real) FROM jsonb_array_elements(_text::jsonb) part);
     ELSIF jsonb_typeof(_value) IN ('object', 'array', 'null') THEN
@@ -54,7 +56,7 @@ BEGIN
         WHEN _type = 'timestamptz' AND _text ~ '^\d{4}-\d\d-\d\d' THEN to_jsonb(_text::timestamptz)
         WHEN _type = 'interval' AND _text !~* 'inf' THEN to_jsonb(_text::interval) END;
 EXCEPTION WHEN data_exception THEN
-    RETURN NULL;
+    RETURN CASE WHEN _type = 'jsonb' THEN _value END;  -- It only looked like JSON, so it is a string.
 END $$;
 
 CREATE OR REPLACE FUNCTION onemoment.is_below(_type text, _left text, _right text)
