@@ -146,7 +146,7 @@ class Toolbox:
             name=f"read_for_{action.target}"[:64],
             kind="contexts",
             target=action.target,
-            description=f"Read {' and '.join(action.contexts)} together, for a receipt that {action.name} takes.",
+            description=f"Read {' and '.join(action.contexts)} together, as {action.name} needs.",
             input_schema={
                 "type": "object",
                 "properties": properties,

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -88,10 +89,15 @@ class Actor:
             together = await toolbox.client.read_many([read for reads in asked for read in reads])
         except AgentError:
             return False
+        variants = defaultdict(set)
+        for read in together.reads:
+            variants[read.name].add(exact_json.canonical(read.params))
         served = iter(together.reads)
         for call, reads in zip(calls, asked, strict=True):
             own = [next(served) for _ in reads]
-            context = own[0] if len(own) == 1 else Contexts(own[0].receipt, together.stamp, own)
+            # A receipt can point at one read. Point at the one that the snapshot holds others like.
+            meant = max(own, key=lambda read: len(variants[read.name]))
+            context = meant if len(own) == 1 else Contexts(meant.receipt, together.stamp, own)
             self._finish(call, toolbox.result_of(context))
         return True
 
@@ -170,12 +176,9 @@ class Actor:
         try:
             async with limit:
                 text = await tool.run(arguments)
-        except Exception:
-            if limit.expired():
-                error = AgentError(
-                    "tool_timed_out", "The tool gave no answer in time. It may still take effect."
-                )
-            return self._fail(call, _as_agent_error(error))
+        except Exception as error:
+            late = AgentError("tool_timed_out", "The tool gave no answer in time. It may still take effect.")
+            return self._fail(call, late if limit.expired() else _as_agent_error(error))
         return self._finish(call, ToolResult(_cut(text)), "done")
 
     def _fail(self, call: Call, error: AgentError, outcome: str = "error") -> None:

@@ -21,7 +21,7 @@ from onemoment_agent.loop import history, policies
 from onemoment_agent.loop.acting import Actor
 from onemoment_agent.loop.budget import Backstop, Budget
 from onemoment_agent.loop.checkpoint import Call, Checkpoint, Pass
-from onemoment_agent.loop.events import OnEvent
+from onemoment_agent.loop.events import Event, OnEvent
 from onemoment_agent.loop.goals import Goal
 from onemoment_agent.loop.inbound import Inbound, invalid_message
 from onemoment_agent.loop.plugins import Plugin
@@ -30,7 +30,7 @@ from onemoment_agent.loop.providers import Provider
 from onemoment_agent.loop.reasoning import Reasoner
 from onemoment_agent.loop.router import Router
 from onemoment_agent.loop.run import LeaseLost, Run, Step
-from onemoment_agent.loop.runs import RunResult, Runs
+from onemoment_agent.loop.runs import RunResult, Runs, storable
 from onemoment_agent.loop.tools import Tool, function_tool
 from onemoment_agent.toolbox import Toolbox, parse_arguments
 
@@ -96,7 +96,7 @@ class Loop:
             hint = f'Resume it as the agent "{row["agent"]}".'
             raise AgentError("foreign_run", f"Run {run_id} belongs to another agent.", hint)
         if row["status"] == "ended" or row["approval"] or row["checkpoint"] is None:
-            return await self.runs.result(run_id)
+            return await self._report(run_id, on_event)
         checkpoint = Checkpoint.model_validate_json(row["checkpoint"])
         toolbox, own_tools, allowed = await self._equip(checkpoint.message, run_id, checkpoint.budget)
         # A restart never loosens a run: a tool that it did not start with stays denied.
@@ -106,7 +106,7 @@ class Loop:
         }
         run = Run(run_id, checkpoint, self.runs, on_event)
         if not await run.claim(row["updated_at"]):
-            return await self.runs.result(run_id)
+            return await self._report(run_id, on_event)
         return await self._drive(run, toolbox, own_tools)
 
     async def resumable(self, count_max: int = 100) -> list[uuid.UUID]:
@@ -139,9 +139,13 @@ class Loop:
         """The exit that this pass has earned, if any."""
         wrote = any(call.outcome in ("committed", "done") for call in current.calls)
         if self.goal and (wrote or not current.calls):
-            async with run.in_time():
-                met = await self.goal(client)
-            run.record(Step("goal", "goal", "met" if met else "unmet"))
+            try:
+                async with run.in_time():
+                    met = await self.goal(client)
+                run.record(Step("goal", "goal", "met" if met else "unmet"))
+            except AgentError as error:  # A goal that could not be checked is not verified.
+                met = False
+                run.record(Step("goal", "goal", "error", output={"error": error.code}))
             if met:
                 return "goal_verified"
         if current.calls:
@@ -172,8 +176,12 @@ class Loop:
             raise
         finally:
             keeping.cancel()
-        result = await self.runs.result(run.id)
-        run.emit("ended" if result.status == "ended" else "waiting", **result.as_json())
+        return await self._report(run.id, run.on_event)
+
+    async def _report(self, run_id: uuid.UUID, on_event: OnEvent | None) -> RunResult:
+        result = await self.runs.result(run_id)
+        if on_event and result.status != "running":
+            on_event(Event(result.status, result.as_json()))
         return result
 
     async def _equip(
@@ -223,10 +231,10 @@ def _check_backstops(checkpoint: Checkpoint) -> None:
 
 def _begin_pass(checkpoint: Checkpoint, reply: ModelResponse) -> None:
     calls = [
-        Call(id=call.tool_call_id, tool=call.tool_name, arguments=_arguments_text(call.args))
+        Call(id=call.tool_call_id, tool=storable(call.tool_name), arguments=_arguments_text(call.args))
         for call in reply.tool_calls
     ]
-    checkpoint.passes.append(Pass(reply=reply, calls=calls))
+    checkpoint.passes.append(Pass(reply=history.fit_to_resend(reply), calls=calls))
     for signature in {_signature(call) for call in calls}:
         checkpoint.repeats[signature] = checkpoint.repeats.get(signature, 0) + 1
         if checkpoint.repeats[signature] > checkpoint.budget.same_call_max:
@@ -235,7 +243,8 @@ def _begin_pass(checkpoint: Checkpoint, reply: ModelResponse) -> None:
 
 
 def _arguments_text(arguments: str | dict[str, Any] | None) -> str:
-    return arguments if isinstance(arguments, str) else exact_json.dumps(arguments or {})
+    storing = storable(arguments or {})
+    return storing if isinstance(storing, str) else exact_json.dumps(storing)
 
 
 def _signature(call: Call) -> str:
@@ -252,4 +261,5 @@ async def _note(plugin: Plugin, message: Inbound) -> str | None:
     except Exception as error:
         log.warning("%s gave no context: %s", type(plugin).__name__, type(error).__name__)
         return f"{type(plugin).__name__} is unavailable for now."
+    note = storable(note)
     return f"{note[:PLUGIN_CHARS_MAX]} [Truncated.]" if note and len(note) > PLUGIN_CHARS_MAX else note

@@ -1,6 +1,8 @@
 """Builds what the model is shown before a pass: the task, recent passes, and what has gone stale."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -18,7 +20,11 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
+from onemoment_agent import exact_json
+from onemoment_agent.errors import AgentError
 from onemoment_agent.loop.checkpoint import Call, Checkpoint, Pass
+from onemoment_agent.loop.runs import storable
+from onemoment_agent.toolbox import parse_arguments
 
 RULES = """\
 You act through tools. A context tool returns facts as of one moment, with a receipt. An action needs the \
@@ -57,6 +63,29 @@ def messages_for(checkpoint: Checkpoint, now: datetime, notes: Sequence[str]) ->
     return [system, *before, task, *after, ModelRequest([situation])]
 
 
+def fit_to_resend(reply: ModelResponse) -> ModelResponse:
+    """Broken arguments or half a character in the history would make every later request fail."""
+    parts = []
+    for part in reply.parts:
+        if isinstance(part, TextPart):
+            part = replace(part, content=storable(part.content))
+        elif isinstance(part, ToolCallPart):
+            arguments = storable(part.args)
+            if isinstance(arguments, str) and not _is_plain_object(arguments):
+                arguments = {"INVALID_JSON": arguments[:1_000]}
+            part = replace(part, tool_name=storable(part.tool_name), args=arguments)
+        parts.append(part)
+    return replace(reply, parts=parts)
+
+
+def _is_plain_object(arguments: str) -> bool:
+    try:
+        parse_arguments(arguments)
+        return exact_json.all_finite(json.loads(arguments.strip() or "{}"))  # 1e999 is no float.
+    except (AgentError, ValueError, RecursionError):
+        return False
+
+
 def tokens_in(messages: Sequence[ModelMessage]) -> int:
     """An estimate: providers count tokens in their own ways, and only after the request."""
     total = 0
@@ -64,7 +93,7 @@ def tokens_in(messages: Sequence[ModelMessage]) -> int:
         for part in message.parts:
             total += _TOKENS_PER_PART
             if isinstance(part, ToolCallPart):
-                total += tokens_in_text(part.tool_name + part.args_as_json_str())
+                total += tokens_in_text(f"{part.tool_name} {part.args}")
             elif isinstance(part, UserPromptPart) and not isinstance(part.content, str):
                 total += sum(map(_tokens_in_content, part.content))
             elif isinstance(

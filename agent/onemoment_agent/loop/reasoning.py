@@ -75,6 +75,8 @@ class Reasoner:
             outcome = "broken"
             try:
                 await self._relay(stream)
+                if stream.get().state == "incomplete":  # The connection closed cleanly, but too soon.
+                    raise UnexpectedModelBehavior("The stream ended before the reply did.")
                 outcome = "replied"
             finally:  # A stream that broke or ran out of time is billed too.
                 self._charge(provider, stream.get(), estimate, outcome)
