@@ -56,6 +56,7 @@ RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _several boolean := jsonb_typeof(_reads) = 'array';
     _bound jsonb := onemoment.bound(_caller);
+    _ignored text := onemoment.note_caller(_caller);
     _clock timestamptz := clock_timestamp();
     _asked jsonb := '[]';
     _needs jsonb;

@@ -57,8 +57,15 @@ BEGIN
         _changes := onemoment.changes(
             _declared -> 'depends_on', _seen, _view, onemoment.own_steps(_declared, _values, _action, _receipt));
     END IF;
+    IF _declared ? 'asserts_locks' THEN
+        -- The subjects as of this view. The attempt starts again if they are not those it locked.
+        PERFORM set_config('onemoment.subjects', onemoment_project.subjects(_action, _values, _view)::text, true);
+    END IF;
     _check := onemoment_project.judge(_action, _values, _view)
         || jsonb_build_object('stamp', _snapshot -> 'stamp', 'view', _view);
+    IF _declared ? 'asserts_locks' THEN
+        PERFORM set_config('onemoment.subjects', '', true);
+    END IF;
     _refusal := onemoment.verdict(_declared, _changes, _check -> 'guards', _override);
     IF _refusal IS NULL THEN
         RETURN _check;

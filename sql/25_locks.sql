@@ -62,7 +62,8 @@ DECLARE
     _ignored text;
 BEGIN
     _ignored := set_config('onemoment.subjects', _subjects::text, true)
-        || set_config('onemoment.action_id', _values ->> 'action_id', true);
+        || set_config('onemoment.action_id', _values ->> 'action_id', true)
+        || set_config('onemoment.clock', _values ->> 'clock', true);
     _result := onemoment_project.write(_action, _values, _view);
     _ignored := set_config('onemoment.subjects', '', true) || set_config('onemoment.action_id', '', true);
     RETURN _result;

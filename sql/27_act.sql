@@ -68,6 +68,7 @@ RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _declared jsonb := onemoment_project.declared('action', _request ->> 'action');
     _bound jsonb := onemoment.bound(_caller);
+    _ignored text := onemoment.note_caller(_caller);
     _attempt onemoment.ledger;
     _earlier onemoment.ledger;
     _intent onemoment.intents;

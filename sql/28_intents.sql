@@ -62,6 +62,7 @@ BEGIN
     PERFORM onemoment.lock_subjects(_intent.subjects);
     _attempt := jsonb_populate_record(NULL::onemoment.ledger, _intent.attempt);
     _values := (_intent.checked -> 'values') - 'receipt.clock';
+    PERFORM onemoment.note_caller(_values);
     _attempt.guards := _attempt.guards || coalesce(_marker -> 'guards', '{}');
     -- An action that has left the project still gets its true outcome.
     IF onemoment_project.declared('project', '') -> 'actions' ? _attempt.action THEN

@@ -36,6 +36,14 @@ CREATE TABLE cases (
     created_at timestamptz NOT NULL DEFAULT now()
 );
 
+-- The bank's mailer sends what is put here.
+CREATE TABLE outbox (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    customer_id bigint NOT NULL,
+    body text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
 CREATE INDEX ON accounts (customer_id);
 CREATE INDEX ON transactions (account_id, created_at);
 CREATE INDEX ON customer_flags (customer_id);

@@ -165,6 +165,16 @@ def _can_run(scope: Scope, shape: Outline, types: Mapping[str, str]) -> bool:
     return True
 
 
+def _kinds_passed(sql: str, functions: set[str]) -> set[str]:
+    """The literal first arguments of calls to these functions. Any other is checked when it is used."""
+    found = sql_text.tokens(sql)
+    return {
+        first.text[1:-1]
+        for name, opening, first, after in zip(found, found[1:], found[2:], found[3:], strict=False)
+        if name.name in functions and (opening.text, first.text[0], after.text) == ("(", "'", ",")
+    }
+
+
 def _check_subjects(scope: Scope, analysed: AnalysedAction) -> None:
     """State is safe only under its subject's lock."""
     action = analysed.action
@@ -172,6 +182,13 @@ def _check_subjects(scope: Scope, analysed: AnalysedAction) -> None:
         return
     ignored = {section for name, section in analysed.sections.items() if name not in action.depends_on}
     used = {t for s, facts in analysed.facts.items() if s not in ignored for t in scope.tables_behind(facts)}
+    for statement, facts in analysed.facts.items():
+        if statement in ignored:
+            continue
+        for kind in sorted(_kinds_passed(statement.sql, facts.of_a_subject) - action.subjects.keys()):
+            message = f'"{statement.name}" uses the state of "{kind}", which "{action.name}" does not lock.'
+            hint = f'Add {kind} = "SECTION.COLUMN" or "PARAMETER" to its subjects.'
+            scope.problems.add(statement.place, "missing_subject", message, hint)
     for name, state in scope.project.state.items():
         kinds = {kind for kind in state.subject if not kind.startswith(":")}
         lacking = kinds - action.subjects.keys()

@@ -37,6 +37,8 @@ def declaration(scope: Scope, analysed: AnalysedAction, limits: Limits) -> dict[
         declared["reads_clock"] = True
     if sum(bool({*other.contexts} & {*action.contexts}) for other in scope.project.actions.values()) > 1:
         declared["has_siblings"] = True  # Another action could follow this one on the same receipt.
+    if any("assert_locked" in facts.own_functions or facts.opaque for facts in analysed.facts.values()):
+        declared["asserts_locks"] = True
     if action.effects:
         declared["effects"] = {
             effect.name: rows.comparison_rule(rows.shown(analysed.facts[effect].columns))

@@ -34,7 +34,8 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY 
 """
 _FUNCTION_FACTS = """
 SELECT n.nspname, p.proname, p.provolatile, p.prosqlbody::text, l.lanname IN ('internal', 'c'),
-       p.proname IN ('sum', 'avg') AND p.proargtypes[0] IN ('real'::regtype, 'float8'::regtype)
+       p.proname IN ('sum', 'avg') AND p.proargtypes[0] IN ('real'::regtype, 'float8'::regtype),
+       p.proargnames[1] = 'subject_kind'
 FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace JOIN pg_language l ON l.oid = p.prolang
 WHERE p.oid = ANY (%s::oid[])
 """
@@ -47,6 +48,7 @@ class Facts:
     unique_keys: list[set[str]] = field(default_factory=list)
     volatile: set[str] = field(default_factory=set)
     own_functions: set[str] = field(default_factory=set)  # Written by users: they exist only in the store.
+    of_a_subject: set[str] = field(default_factory=set)  # Functions whose first argument is subject_kind.
     opaque: bool = False  # Calls a function whose reads cannot be seen.
     sums_floats: bool = False
     locks_or_writes: bool = False
@@ -108,7 +110,8 @@ def _follow(store: psycopg.Connection, tree: str, facts: Facts) -> None:
             else:
                 facts.tables.add((schema, name))
         functions = store.execute(_FUNCTION_FACTS, [_FUNCTIONS.findall(tree)])
-        for schema, name, volatility, body, built_in, sums_floats in functions:
+        for schema, name, volatility, body, built_in, sums_floats, of_a_subject in functions:
+            facts.of_a_subject |= {name} if of_a_subject else set()
             facts.sums_floats |= bool(sums_floats)
             if volatility == "v":
                 facts.volatile.add(name)
@@ -117,4 +120,4 @@ def _follow(store: psycopg.Connection, tree: str, facts: Facts) -> None:
             elif not built_in and schema != "pg_catalog":
                 facts.own_functions.add(name)
                 pending += [body] if body else []
-                facts.opaque |= not body and volatility != "i"
+                facts.opaque |= not body and volatility != "i" and schema != "onemoment"

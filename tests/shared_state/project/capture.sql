@@ -1,0 +1,2 @@
+-- write: hold
+SELECT captured FROM state.capture(:hold_id, :amount);

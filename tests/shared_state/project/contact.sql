@@ -1,0 +1,2 @@
+-- write: mark
+SELECT expires_at FROM state.mark_once('account', :account, 'contacted', :lasts);

@@ -1,0 +1,1 @@
+CREATE TABLE state.notes (id uuid PRIMARY KEY, account text NOT NULL, agent text NOT NULL);

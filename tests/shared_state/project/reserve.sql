@@ -1,0 +1,2 @@
+-- write: hold
+SELECT hold_id FROM state.reserve('account', :account, :amount, :funds.capacity, :lasts);
