@@ -9,7 +9,8 @@ import psycopg
 
 from onemoment.compiler import actions, contexts, params, plpgsql, rows, source_plans
 from onemoment.compiler.action_analysis import AnalysedAction, analyse_action
-from onemoment.compiler.analysis import Facts
+from onemoment.compiler.analysis import Facts, Table
+from onemoment.compiler.guard_versions import note_guard_versions
 from onemoment.compiler.scope import Scope
 from onemoment.compiler.source_plans import SourcePlan
 from onemoment.compiler.state import install_state, run_statement
@@ -31,6 +32,7 @@ class Installed:
     captured: tuple[str, ...]
     columns: Mapping[str, Mapping[str, list[Column]]]
     sources_read: Mapping[str, list[str]]  # The captured sources behind each context and action.
+    tables_read: Mapping[str, list[Table]]  # By each action's sections, guards and effects.
     source_plans: Mapping[str, SourcePlan]
     warnings: tuple[Problem, ...]
 
@@ -81,12 +83,15 @@ def install_project(scope: Scope, limits: Limits) -> Installed:
     problems.raise_errors()
     for function in functions:
         scope.store.execute(function.encode())
+    for found in analysed.values():
+        note_guard_versions(scope, found)
     _finish(scope, limits)
     return Installed(
         project=project,
         captured=tuple(scope.captured),
         columns={c: {s: rows.shown(f.columns) for s, f in sections.items()} for c, sections in facts.items()},
         sources_read={name: found["captured"] for name, found in declared.items()},
+        tables_read={name: scope.tables_read(found.reads) for name, found in analysed.items()},
         source_plans=plans,
         warnings=tuple(dict.fromkeys(problems)),
     )
@@ -191,3 +196,4 @@ def _finish(scope: Scope, limits: Limits) -> None:
         " IN SCHEMA onemoment, onemoment_project, onemoment_actions, state FROM PUBLIC"
     )
     store.execute("GRANT USAGE ON SCHEMA onemoment, onemoment_actions TO PUBLIC")
+    store.execute("SELECT onemoment.grant_analysts()")

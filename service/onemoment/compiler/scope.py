@@ -1,6 +1,6 @@
 """What every part of the compiler shares while it works on one project."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,17 +63,17 @@ class Scope:
             tables |= self.view_reads.get(name, set()) if schema == "views" else {(schema, name)}
         return tables
 
-    def needs(self, reads: Iterable[Facts]) -> dict[str, Any]:
-        """The sources and mirrors that must be ready, stamped and caught up for these reads."""
-        reads = list(reads)
+    def tables_read(self, reads: Sequence[Facts]) -> list[Table]:
+        """As the project names them. A function whose reads cannot be seen may read any."""
         tables = {table for facts in reads for table in self.tables_behind(facts)}
         everything = any(facts.opaque for facts in reads)
-        used = [
-            (source.name, table.name)
-            for source in self.project.sources.values()
-            for table in source.tables
-            if everything or self.table_in_store((source.name, table.name)) in tables
-        ]
+        declared = [(source.name, t.name) for source in self.project.sources.values() for t in source.tables]
+        declared += [("state", name) for name in self.project.state]
+        return [table for table in declared if everything or self.table_in_store(table) in tables]
+
+    def needs(self, reads: Iterable[Facts]) -> dict[str, Any]:
+        """The sources and mirrors that must be ready, stamped and caught up for these reads."""
+        used = [table for table in self.tables_read(list(reads)) if table[0] != "state"]
         sources = {source for source, _ in used}
         return {
             "captured": sorted(sources - self.in_place),

@@ -41,6 +41,7 @@ class Core:
     ) -> None:
         self.project = installed.project
         self.columns = installed.columns
+        self.tables_read = installed.tables_read
         self.store = store
         self.limits = limits
         self.catch_up = CatchUp(barriers, limits.catch_up_timeout_ms)
