@@ -35,10 +35,11 @@ async def test_a_commit_gives_a_context_that_the_next_action_can_use(card):
     "harmless",
     [
         "UPDATE accounts SET address = '2 Hill Road' WHERE id = {id}",
-        "UPDATE accounts SET status = 'frozen' WHERE id = {id}; COMMIT; UPDATE accounts SET status = 'open' WHERE id = {id}",
+        "UPDATE accounts SET status = 'frozen' WHERE id = {id}; COMMIT;"
+        " UPDATE accounts SET status = 'open' WHERE id = {id}",
         "UPDATE accounts SET credit_limit = 5000.00 WHERE id = {id}",
         "INSERT INTO transactions (account_id, amount) VALUES ({sibling}, 10)",
-        "INSERT INTO transactions (account_id, amount, created_at) VALUES ({id}, 10, now() - interval '2 hours')",
+        "INSERT INTO transactions (account_id, amount, created_at) VALUES ({id}, 10, '2020-01-01')",
     ],
 )
 async def test_a_change_that_is_no_dependency_does_not_refuse(card, harmless):
@@ -48,8 +49,8 @@ async def test_a_change_that_is_no_dependency_does_not_refuse(card, harmless):
 
 
 async def test_a_payment_ageing_out_of_the_window_is_no_change(card):
-    aged = "INSERT INTO transactions (account_id, amount, created_at) VALUES (%s, 10, now() - interval '59 min 58 s')"
-    card.bank.source(aged, [card.id])
+    aged = "INSERT INTO transactions (account_id, amount, created_at) VALUES (%s, 10, now() - %s::interval)"
+    card.bank.source(aged, [card.id, "59 min 58 s"])
     context = await card.read()
     while (await card.read())["sections"]["velocity"]["count"] != "0":
         await asyncio.sleep(0.1)

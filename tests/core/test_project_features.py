@@ -16,9 +16,11 @@ CREATE SCHEMA "Sales";
 CREATE TYPE mood AS ENUM ('calm', 'cross');
 CREATE DOMAIN cents AS bigint;
 CREATE TABLE "Sales"."Line Items" (
-    id int PRIMARY KEY, owner int, amount numeric, note text, mood mood, tags text[], extra jsonb, paid cents, at timestamptz);
+    id int PRIMARY KEY, owner int, amount numeric, note text, mood mood,
+    tags text[], extra jsonb, paid cents, at timestamptz);
 INSERT INTO "Sales"."Line Items"
-SELECT n, n / 10, n, 'a', 'calm', '{"x,y", NULL}', '{"rate": 0.10000000000000000001}', 5, '2030-01-01 00:00+00'
+SELECT n, n / 10, n, 'a', 'calm', '{"x,y", NULL}',
+       '{"rate": 0.10000000000000000001}', 5, '2030-01-01 00:00+00'
 FROM generate_series(0, 99) n;
 """
 FILES = {
@@ -43,6 +45,7 @@ params.colour = { type = "text", enum = ["red", "100% blue"], optional = true }
 params.words = { type = "text", max_length = 5, optional = true }
 params.day = { type = "date", min = 2030-01-01, optional = true }
 params.sure = { type = "boolean", default = false }
+params.extra = { type = "jsonb", optional = true }
 
 [actions.note]
 context = "items"
@@ -66,6 +69,7 @@ SELECT * FROM app."Line Items" WHERE id = :owner * 10;
     "echo.sql": """
 -- section: echo one
 SELECT :ids AS ids, :size AS size, :colour AS colour, :words AS words, :day AS day, :sure AS sure,
+       :extra AS extra,
        ':size -- section: no' AS quoted, $x$:size;$x$ AS dollars, (ARRAY[1, 2, 3])[2:3] AS slice /* :nope */;
 """,
     "note.sql": """
@@ -157,7 +161,8 @@ async def test_a_null_guard_refuses_and_an_unlocked_subject_is_never_written(app
 @pytest.mark.own_database
 async def test_parameters_are_listed_defaulted_and_kept_as_text(app):
     given = {"ids": '[3, "1", 3]', "colour": "100% blue", "words": "[1]", "day": "2030-04-03", "size": None}
-    assert (await app.read("echo", given))["sections"]["echo"] == given | {
+    assert (await app.read("echo", given | {"extra": '{"a": 1}'}))["sections"]["echo"] == given | {
+        "extra": {"a": 1},
         "ids": ["3", "1", "3"],
         "size": 3,
         "sure": False,

@@ -69,7 +69,8 @@ def test_one_run_reports_mistakes_of_every_stage(urls, tmp_path):
     )
     output = onemoment(urls, "validate", folder)
     for line in (
-        'onemoment.toml:10: unknown_key: contexts.credit_limit.descripton is not a setting.\n  hint: Did you mean "description"?',
+        "onemoment.toml:10: unknown_key: contexts.credit_limit.descripton is not a setting.",
+        'hint: Did you mean "description"?',
         "onemoment.toml:19: unknown_section",
         "onemoment.toml:19: unknown_column",
         "credit_limit.sql:7: bad_sql: column f.knd does not exist.",

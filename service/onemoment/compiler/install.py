@@ -32,7 +32,7 @@ class Installed:
     captured: tuple[str, ...]
     columns: Mapping[str, Mapping[str, list[Column]]]
     sources_read: Mapping[str, list[str]]  # The captured sources behind each context and action.
-    tables_read: Mapping[str, list[Table]]  # By each action's sections, guards and effects.
+    tables_read: Mapping[str, list[Table]]  # By each action, as the project names them.
     source_plans: Mapping[str, SourcePlan]
     warnings: tuple[Problem, ...]
 
@@ -91,7 +91,7 @@ def install_project(scope: Scope, limits: Limits) -> Installed:
         captured=tuple(scope.captured),
         columns={c: {s: rows.shown(f.columns) for s, f in sections.items()} for c, sections in facts.items()},
         sources_read={name: found["captured"] for name, found in declared.items()},
-        tables_read={name: scope.tables_read(found.reads) for name, found in analysed.items()},
+        tables_read={name: scope.tables_read(list(found.facts.values())) for name, found in analysed.items()},
         source_plans=plans,
         warnings=tuple(dict.fromkeys(problems)),
     )

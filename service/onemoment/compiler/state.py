@@ -135,4 +135,5 @@ def _attach_trigger(scope: Scope, state: State) -> bool:
         f" ON {quote_name('state', state.name)}"
         f" FOR EACH ROW EXECUTE FUNCTION onemoment.guard_state_row({arguments})".encode()
     )
+    scope.store.execute("SELECT onemoment.keep_state_history(%s)", [quote_name("state", state.name)])
     return True

@@ -9,6 +9,10 @@ from functools import partial
 from onemoment.core import Core
 from onemoment.errors import OnemomentError
 from onemoment.limits import Limits
+from onemoment.ops import bulk
+from onemoment.ops.analysts import end_blocking_analysts_forever
+from onemoment.ops.retention import Retention, prune_forever
+from onemoment.ops.watching import sample_lag_forever
 from onemoment.project.model import Project
 from onemoment.runtime.setup import set_up
 from onemoment.runtime.sources import spec_of
@@ -25,10 +29,14 @@ Job = Callable[[], Awaitable[None]]
 async def running(project: Project, store_url: str, limits: Limits | None = None) -> AsyncIterator[Core]:
     """Yields once the project is installed. First copies may still be running: see Core.not_ready."""
     limits = limits or Limits.from_environment()
-    installed = await asyncio.to_thread(set_up, project, store_url, limits)
-    for warning in installed.warnings:
-        log.warning("%s", warning)
+    retention = Retention.from_environment()
     async with contextlib.AsyncExitStack() as stack:
+        store = await stack.enter_async_context(Store(store_url, limits))
+        watch = asyncio.create_task(_keep_running(partial(end_blocking_analysts_forever, store)))
+        stack.push_async_callback(_cancel, [watch])
+        installed = await asyncio.to_thread(set_up, project, store_url, limits)
+        for warning in installed.warnings:
+            log.warning("%s", warning)
         barriers = {}
         for name in installed.captured:
             spec = spec_of(project.sources[name])
@@ -37,12 +45,13 @@ async def running(project: Project, store_url: str, limits: Limits | None = None
             stack.push_async_callback(asyncio.to_thread, capture.stop)
             barriers[name] = Barriers(spec, store_url, capture)
             stack.push_async_callback(barriers[name].close)
-        store = await stack.enter_async_context(Store(store_url, limits))
         core = Core(installed, store, barriers, limits)
         stack.push_async_callback(core.close)
 
         jobs: list[Job] = [partial(core.catch_up.serve_tickets, store, name) for name in barriers]
         jobs += [partial(core.source_writer.recover, name) for name in barriers]
+        jobs += [partial(bulk.work_forever, core), partial(prune_forever, store, project, retention)]
+        jobs += [partial(sample_lag_forever, store)] if barriers else []
         if project.views:
             from onemoment.views.refresh import refresh_forever
 
