@@ -1,0 +1,1 @@
+"""Vector and keyword search over a table, inside a context's snapshot."""
