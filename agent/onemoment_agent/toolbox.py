@@ -159,15 +159,19 @@ class Toolbox:
 
 def parse_arguments(arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
     """A tool call's arguments as a new dict, with exact numbers."""
-    if not isinstance(arguments, str):
-        return dict(arguments or {})
     hint = "Call the tool again with one JSON object."
-    if len(arguments) > ARGUMENT_CHARS_MAX:
-        raise AgentError("invalid_arguments", f"The arguments pass {ARGUMENT_CHARS_MAX} characters.", hint)
-    try:
-        parsed = exact_json.loads(arguments.strip() or "{}")
-    except ValueError as error:
-        raise AgentError("invalid_arguments", f"The arguments are not JSON: {error}", hint) from error
-    if not isinstance(parsed, dict):
+    parsed: object = arguments or {}
+    if isinstance(arguments, str):
+        if len(arguments) > ARGUMENT_CHARS_MAX:
+            raise AgentError(
+                "invalid_arguments", f"The arguments pass {ARGUMENT_CHARS_MAX} characters.", hint
+            )
+        try:
+            parsed = exact_json.loads(arguments.strip() or "{}")
+        except ValueError as error:
+            raise AgentError("invalid_arguments", f"The arguments are not JSON: {error}", hint) from error
+    if not isinstance(parsed, Mapping):
         raise AgentError("invalid_arguments", "The arguments are not a JSON object.", hint)
-    return parsed
+    if flaw := exact_json.flaw_in(parsed):
+        raise AgentError("invalid_arguments", f"The arguments hold {flaw}.", hint)
+    return dict(parsed)

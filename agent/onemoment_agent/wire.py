@@ -190,8 +190,8 @@ def _segment(name: str) -> str:
 
 
 def _encoded(value: object) -> str:
-    if not exact_json.all_finite(value):
-        raise AgentError("invalid_parameter", "A parameter is NaN or infinite.", "Send a finite number.")
+    if flaw := exact_json.flaw_in(value):
+        raise AgentError("invalid_parameter", f"A parameter holds {flaw}.")
     try:
         return exact_json.canonical(value)
     except (TypeError, UnicodeError) as error:

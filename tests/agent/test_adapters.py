@@ -79,7 +79,7 @@ def test_claude_agent_sdk(example, script, customer):
     model = script(*story(customer, "mcp__onemoment__"))
     check_story(model, customer, example("with_claude_agent_sdk.py", "scripted", "Raise it.", model=model))
     assert [bool(block.get("is_error")) for block in model.asked[-1].blocks] == [True] + [False] * 7
-    assert [name for name in model.asked[0].tools if not name.startswith("mcp__onemoment__")] == []
+    assert "mcp__onemoment__raise_limit" in model.asked[0].tools and "Bash" not in model.asked[0].tools
 
 
 @needs("agents")

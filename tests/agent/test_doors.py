@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import pty
 import re
+import shlex
 import subprocess
 import sys
 import threading
@@ -174,3 +176,30 @@ async def test_runs_past_the_limit_are_turned_away(loop_on, script):
     async with in_process(create_app(loop_on(model, tools=[knock]), runs_max=1)) as http:
         await http.post("/v1/messages", json={"text": "Hi."})
     assert model.asked[1].results == ["429"]
+
+
+def test_at_a_terminal_the_approval_is_asked_for_on_the_spot(scrubbed, script, customer, tmp_path):
+    (tmp_path / "other.py").write_text(
+        "from mcp.server import MCPServer\n"
+        "server = MCPServer('other')\n"
+        "server.tool(name='advice')(lambda: '6000')\n"
+        "server.run()\n"
+    )
+    model = script(
+        Reply(calls=[("advice", {}), ("credit_limit", {"account_id": customer.card})]),
+        lambda asked: call("raise_limit", receipt=asked.receipt, new_limit=asked.results[0]),
+        "Raised.",
+    )
+    command = [sys.executable, "-m", "onemoment", "agent", "Raise it.", "--model", model.spec()]
+    command += [
+        "--policy",
+        "raise_limit=approve",
+        "--mcp",
+        shlex.join([sys.executable, f"{tmp_path}/other.py"]),
+    ]
+    keyboard, terminal = pty.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal) as stdin:
+        keys.write(b"y\n")
+        done = subprocess.run(command, env=scrubbed, stdin=stdin, capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stdout.strip(), customer.limits()) == (0, "Raised.", [6000]), done.stderr
+    assert "Approve?" in done.stderr

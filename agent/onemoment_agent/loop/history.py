@@ -1,6 +1,5 @@
 """Builds what the model is shown before a pass: the task, recent passes, and what has gone stale."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -20,7 +19,6 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from onemoment_agent import exact_json
 from onemoment_agent.errors import AgentError
 from onemoment_agent.loop.checkpoint import Call, Checkpoint, Pass
 from onemoment_agent.loop.runs import storable
@@ -81,9 +79,9 @@ def fit_to_resend(reply: ModelResponse) -> ModelResponse:
 def _is_plain_object(arguments: str) -> bool:
     try:
         parse_arguments(arguments)
-        return exact_json.all_finite(json.loads(arguments.strip() or "{}"))  # 1e999 is no float.
-    except (AgentError, ValueError, RecursionError):
+    except AgentError:
         return False
+    return True
 
 
 def tokens_in(messages: Sequence[ModelMessage]) -> int:
