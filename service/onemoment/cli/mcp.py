@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,8 +11,9 @@ import typer
 
 if TYPE_CHECKING:
     from onemoment.core import Core
+    from onemoment.project.model import Project
 
-_FIRST_COPY_WAIT_MS = 15_000  # Less than clients give a server to start.
+_FIRST_COPY_WAIT_MS = 15_000  # Less than clients wait for a reply.
 
 
 def register(app: typer.Typer) -> None:
@@ -27,33 +30,47 @@ def mcp(
     ] = None,
 ) -> None:
     """Serve a project's tools to one MCP client over stdio. It needs no running service."""
-    from onemoment.mcp.stdio import claim_stdio, serve_stdio
-
-    incoming, outgoing = claim_stdio()
-
     from onemoment.access.guarded_core import GuardedCore
     from onemoment.access.keys import check_bound, parse_bound
     from onemoment.access.principal import Principal, agreed_id, checked_id
-    from onemoment.mcp.server import mcp_server
+    from onemoment.mcp.server import Tools
+    from onemoment.mcp.stdio import StdioSession, claim_stdio
     from onemoment.project.load import load_project
-    from onemoment.runtime.service import running
-    from onemoment.runtime.store_location import store_url_for
     from onemoment.telemetry.logs import configure_logs
-    from onemoment.telemetry.process import run_until_stopped, stopping_on_signals
+    from onemoment.telemetry.process import run_until_stopped
 
+    session = StdioSession(*claim_stdio())
     configure_logs()
     project = load_project(folder)
     who = Principal(checked_id("agent", agent), "agent", bound=parse_bound(bind or []))
     check_bound(project, who.bound)
     identity = (who, agreed_id("conversation", conversation, None))
 
-    async def serve_core(core: "Core", stop: asyncio.Event) -> None:
-        # A small project is ready in a moment. A large one answers "not ready" until it is.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FIRST_COPY_WAIT_MS / 1000):
-                while not stop.is_set() and await core.not_ready():
-                    await asyncio.sleep(0.05)
-        await serve_stdio(stop, mcp_server(GuardedCore(core), lambda _: identity), incoming, outgoing)
+    @contextlib.asynccontextmanager
+    async def starting() -> AsyncIterator[Tools]:
+        async with session.listening(), _running(project, folder) as core:
+            yield Tools(GuardedCore(core), lambda _: identity)
 
-    with stopping_on_signals(), store_url_for(folder) as store_url:
-        run_until_stopped(project, running(project, store_url), serve_core)
+    run_until_stopped(project, starting(), session.serve)
+
+
+@contextlib.asynccontextmanager
+async def _running(project: "Project", folder: Path) -> AsyncIterator["Core"]:
+    """Starts the store and the project without blocking the event loop."""
+    from onemoment.runtime.service import running
+    from onemoment.runtime.store_location import store_url_for
+
+    store = contextlib.ExitStack()
+    # One thread starts the embedded server and stops it, in that order even if the start is cancelled.
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            url = await asyncio.wrap_future(thread.submit(store.enter_context, store_url_for(folder)))
+            async with running(project, url) as core:
+                # A small project is ready in a moment. A large one answers "not ready" until it is.
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_FIRST_COPY_WAIT_MS / 1000):
+                        while await core.not_ready():
+                            await asyncio.sleep(0.05)
+                yield core
+        finally:
+            thread.submit(store.close).result()

@@ -12,7 +12,7 @@ from onemoment.access.principal import Principal
 from onemoment.http.call import SCOPE_KEY, Call
 from onemoment.http.roles import Reader
 from onemoment.http.settings import Settings
-from onemoment.mcp.server import mcp_server
+from onemoment.mcp.server import Tools, mcp_server
 
 
 class _HandedOver(Response):
@@ -33,10 +33,15 @@ def _identify(context: ServerRequestContext[Any]) -> tuple[Principal, str | None
 
 
 def mcp_router(guarded: GuardedCore, settings: Settings) -> APIRouter:
+    tools = Tools(guarded, _identify, settings.body_bytes_max, settings.nesting_max)
+
+    async def at_hand() -> Tools:
+        return tools
+
     # Stateless, so that any process can take any request and a restart ends no session.
     # The gate has already checked Host and Origin.
     manager = StreamableHTTPSessionManager(
-        mcp_server(guarded, _identify, settings.body_bytes_max, settings.nesting_max),
+        mcp_server(at_hand),
         json_response=True,
         stateless=True,
         max_request_body_size=settings.body_bytes_max,

@@ -40,8 +40,8 @@ def supervise(work: Work, count: int, all_started: Callable[[], None], stop_time
             for pipe in workers:
                 pipe.send(None)
             while True:
-                for pipe in wait(list(workers)):
-                    assert isinstance(pipe, Connection)
+                closed = wait(list(workers))
+                for pipe in [pipe for pipe in workers if pipe in closed]:
                     ended = workers.pop(pipe)
                     pipe.close()
                     _reap(ended, stop_timeout_ms)

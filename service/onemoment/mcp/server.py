@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -37,15 +37,23 @@ _freshness_body = requests.Parser(requests.ReadBody)
 _reads_body = requests.Parser(requests.ReadManyBody)
 
 
-class _Door:
-    def __init__(self, guarded: GuardedCore, identify: Identify, bytes_max: int, nesting_max: int) -> None:
+class Tools:
+    """Lists and runs a project's tools."""
+
+    def __init__(
+        self,
+        guarded: GuardedCore,
+        identify: Identify,
+        bytes_max: int = requests.BODY_BYTES_MAX,
+        nesting_max: int = requests.NESTING_MAX,
+    ) -> None:
         self._guarded = guarded
         self._identify = identify
         self._bytes_max = bytes_max
         self._nesting_max = nesting_max
         self._listing = Listing(guarded.core)
 
-    async def list_tools(self, context: Context, _: object) -> types.ListToolsResult:
+    async def list_tools(self, context: Context) -> types.ListToolsResult:
         try:
             who, conversation = self._caller(context)
             bound = await self._guarded.core.bound(caller_for(who, conversation))
@@ -147,18 +155,20 @@ def _failure(error: OnemomentError) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=json.dumps({"error": said}))], is_error=True)
 
 
-def mcp_server(
-    guarded: GuardedCore,
-    identify: Identify,
-    bytes_max: int = requests.BODY_BYTES_MAX,
-    nesting_max: int = requests.NESTING_MAX,
-) -> Server[Any]:
-    door = _Door(guarded, identify, bytes_max, nesting_max)
+def mcp_server(tools: Callable[[], Awaitable[Tools]]) -> Server[Any]:
+    """The handshake does not wait for `tools`: clients give it less time than a store may take to start."""
+
+    async def list_tools(context: Context, _: object) -> types.ListToolsResult:
+        return await (await tools()).list_tools(context)
+
+    async def call_tool(context: Context, call: types.CallToolRequestParams) -> types.CallToolResult:
+        return await (await tools()).call_tool(context, call)
+
     return Server(
         "onemoment",
         version=version("onemoment"),
         instructions=_INSTRUCTIONS,
         get_tool_input_schema=lambda _: None,  # No argument travels in a header: spare a listing a call.
-        on_list_tools=door.list_tools,
-        on_call_tool=door.call_tool,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
     )

@@ -1,19 +1,34 @@
 """MCP over this process's stdin and stdout."""
 
 import asyncio
+import contextlib
 import os
-from typing import Any, TextIO
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import Future
+from typing import TextIO
 
 import anyio
-from mcp.server import Server
 from mcp.server.stdio import stdio_server
+
+from onemoment.mcp.server import Tools, mcp_server
 
 
 class _Lines(anyio.AsyncFile[str]):
-    """A wait for the next line that can be cancelled, so that a signal need not wait for the client."""
+    """Waits for each line in a daemon thread, so that stopping need not wait for the client to speak."""
 
     async def readline(self) -> str:
-        return await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
+        line: Future[str] = Future()
+        line.set_running_or_notify_cancel()
+
+        def read() -> None:
+            try:
+                line.set_result(self.wrapped.readline())
+            except OSError:
+                line.set_result("")  # The client is gone.
+
+        threading.Thread(target=read, name="stdin", daemon=True).start()
+        return await asyncio.wrap_future(line)
 
 
 def claim_stdio() -> tuple[TextIO, TextIO]:
@@ -26,15 +41,31 @@ def claim_stdio() -> tuple[TextIO, TextIO]:
     return incoming, outgoing
 
 
-async def serve_stdio(stop: asyncio.Event, server: Server[Any], incoming: TextIO, outgoing: TextIO) -> None:
-    """Serve until the client closes stdin, or `stop` is set."""
-    async with anyio.create_task_group() as group:
+class StdioSession:
+    """Answers the handshake at once, and holds tool requests until `serve` has the tools."""
 
-        async def serve() -> None:
-            async with stdio_server(_Lines(incoming), anyio.wrap_file(outgoing)) as (reading, writing):
-                await server.run(reading, writing, server.create_initialization_options())
-            stop.set()
+    def __init__(self, incoming: TextIO, outgoing: TextIO) -> None:
+        self._incoming = incoming
+        self._outgoing = outgoing
 
-        group.start_soon(serve)
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        self._tools: asyncio.Future[Tools] = asyncio.Future()
+        self._talking = asyncio.create_task(self._talk())
+        try:
+            yield
+        finally:
+            self._talking.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._talking
+
+    async def serve(self, tools: Tools, stop: asyncio.Event) -> None:
+        """Returns when the client closes stdin, or `stop` is set."""
+        self._tools.set_result(tools)
+        self._talking.add_done_callback(lambda _: stop.set())
         await stop.wait()
-        group.cancel_scope.cancel()
+
+    async def _talk(self) -> None:
+        server = mcp_server(lambda: asyncio.shield(self._tools))
+        async with stdio_server(_Lines(self._incoming), anyio.wrap_file(self._outgoing)) as streams:
+            await server.run(*streams, server.create_initialization_options())
