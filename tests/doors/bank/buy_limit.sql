@@ -1,0 +1,6 @@
+-- effect: fee one
+SELECT round(:new_limit / 100, 2) AS amount;
+
+-- write: limit
+INSERT INTO state.limits (account_id, customer_id, amount) VALUES (:account_id, :account.customer_id, :new_limit)
+ON CONFLICT (account_id) DO UPDATE SET amount = excluded.amount WHERE limits.version = :account.version;

@@ -1,0 +1,117 @@
+"""Each limit at its bound and just past it, and many callers at once."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onemoment.errors import OnemomentError
+from onemoment.http.limits import RateLimit
+from onemoment.limits import Limits
+from onemoment.schemas.requests import BODY_BYTES_MAX, NESTING_MAX, check_json_text
+from tests.doors.service import problem, status_of
+from tests.support.postgres import value
+from tests.support.waiting import until
+
+POOL_SIZE = Limits().pool_size
+ECHO = "/v1/contexts/echo"
+
+
+@pytest.mark.parametrize(
+    "send", [bytes, lambda body: iter([body[:9], body[9:]])], ids=["declared", "chunked"]
+)
+def test_body_size(service, send):
+    body = b'{"params": {"question": ""}}'.ljust(BODY_BYTES_MAX)
+    assert service.http.post(ECHO, content=send(body)).status_code == 200
+    for path in (ECHO, "/mcp"):
+        assert problem(service.http.post(path, content=send(body + b" "))) == (413, "body_too_large")
+
+
+def test_a_body_declared_too_large_is_refused_before_it_is_sent(service):
+    assert status_of(service.send_raw(ECHO, b"", length=10**12)) == 413
+
+
+def test_nesting(service):
+    def nested(depth):
+        return b'{"params": {"question": "", "extra": %s}}' % (b"[" * (depth - 2) + b"]" * (depth - 2))
+
+    assert service.http.post(ECHO, content=nested(NESTING_MAX)).status_code == 200
+    for depth in (NESTING_MAX + 1, 400_000):
+        assert problem(service.http.post(ECHO, content=nested(depth))) == (400, "too_deep")
+
+
+def depth_of(value):
+    if not isinstance(value, list | dict):
+        return 0
+    return 1 + max(map(depth_of, value.values() if isinstance(value, dict) else value), default=0)
+
+
+TRICKY = st.text('[]{}"\\u0', max_size=8)
+
+
+@given(st.recursive(TRICKY, lambda inner: st.lists(inner) | st.dictionaries(TRICKY, inner), max_leaves=12))
+def test_nesting_is_counted_outside_strings_only(value):
+    text, depth = json.dumps([value]).encode(), depth_of([value])
+    check_json_text(text, depth)
+    with pytest.raises(OnemomentError, match="too_deep"):
+        check_json_text(text, depth - 1)
+
+
+def test_ids(service):
+    for header in ("Onemoment-Agent", "Onemoment-Conversation"):
+        assert service.post_read(1, {header: "x" * 200}).status_code == 200
+        for wrong in (b"x" * 201, b"", b"\xff"):
+            assert problem(service.post_read(1, {header: wrong})) == (422, "invalid_request")
+
+
+def test_a_rate_allows_its_burst_then_refills_for_each_agent():
+    rate = RateLimit(4)
+
+    def allowed(agent, now_s):
+        count = 0
+        with pytest.raises(OnemomentError, match="rate_limited"):
+            while True:
+                rate.take(agent, now_s)
+                count += 1
+        return count
+
+    assert [allowed("a", 0), allowed("b", 0), allowed("a", 0.5), allowed("a", 60)] == [4, 4, 2, 4]
+
+
+def test_a_thousand_agents_at_once_are_all_served(service, bank):
+    with bank.holding_reads():  # So that all thousand are in flight together.
+        callers = [service.send_read(1, f"Onemoment-Agent: agent {n}\r\n") for n in range(1_000)]
+        assert service.http.get("/healthz").status_code == 200
+    assert [status_of(caller) for caller in callers] == [200] * 1_000
+
+
+def test_a3_callers_that_hang_up_leave_the_pool_whole_and_no_lock(service, bank, account):
+    act = {"receipt": service.receipt(account), "params": {"new_limit": "5500"}}
+
+    def pool_size():
+        with bank.holding_reads():
+            callers = [service.send_read(1) for _ in range(100)]
+            size = until(
+                lambda: (held := bank.held_reads()) >= POOL_SIZE and held, "every connection to be used"
+            )
+        assert [status_of(caller) for caller in callers] == [200] * 100
+        return size
+
+    before = pool_size()
+    with bank.holding_reads():
+        callers = [service.send_raw("/v1/actions/raise_limit", act) for _ in range(5)]
+        until(bank.held_reads, "an action to be running")
+        callers += [service.send_read(account) for _ in range(185)]
+        callers += [service.send_raw(ECHO, b"{", length=100) for _ in range(10)]
+        assert service.http.get("/healthz").status_code == 200
+        for caller in callers:
+            caller.close()
+    until(lambda: bank.commits(account), "the abandoned action to run to its end")
+    assert service.post_act(service.receipt(account), "6000").json()["outcome"] == "committed"
+    assert bank.commits(account) == 2
+    assert pool_size() == before
+    locks = """SELECT count(*) FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+               WHERE a.datname = current_database() AND a.pid <> pg_backend_pid()"""
+    until(lambda: value(bank.store_url, locks) == 0, "every lock to be released")
+    assert not [event for event in service.events() if event["level"] == "error"]
