@@ -67,14 +67,26 @@ async def test_two_raises_at_once_cannot_pass_the_customers_cap(cards):
 @pytest.mark.parametrize(
     ("card", "change", "changed"),
     [
-        (5, "INSERT INTO customer_flags (customer_id, account_id, kind) VALUES (3, 6, 'card_stolen')", {"flags"}),
-        (7, "INSERT INTO transactions (account_id, amount, category) VALUES (7, 0.01, 'fuel')", {"payments", "velocity"}),
-        (9, "INSERT INTO cases (account_id, kind, title, body) VALUES (9, 'dispute', 'Wrong sum', '')", {"disputes"}),
+        (
+            5,
+            "INSERT INTO customer_flags (customer_id, account_id, kind) VALUES (3, 6, 'card_stolen')",
+            {"flags"},
+        ),
+        (
+            7,
+            "INSERT INTO transactions (account_id, amount, category) VALUES (7, 0.01, 'fuel')",
+            {"payments", "velocity"},
+        ),
+        (
+            9,
+            "INSERT INTO cases (account_id, kind, title, body) VALUES (9, 'dispute', 'Wrong sum', '')",
+            {"disputes"},
+        ),
         (11, "UPDATE accounts SET credit_limit = 2000 WHERE id = 11", {"account"}),
         (13, "UPDATE accounts SET address = '2 Station Road' WHERE id = 13", set()),
         (15, "INSERT INTO transactions (account_id, amount, category) VALUES (15, -50, 'repayment')", set()),
     ],
-)  # fmt: skip
+)
 async def test_only_a_change_that_matters_stops_a_raise(cards, card, change, changed):
     context = await cards.read("credit_limit", {"account_id": card})
     cards.source(change)

@@ -140,7 +140,8 @@ async def test_each_agent_sees_its_own_budget_and_a_named_one_replaces_the_defau
     for caller, left in [(agent, "260"), (Caller("idle"), "300"), (Caller("senior"), "1000")]:
         context = await shared.read("my_budgets", {}, caller)
         assert [budget["amount_left"] for budget in context["sections"]["my_budgets"]] == [left]
-    assert shared.store("SELECT onemoment.get_decision_context('my_budgets') #>> '{sections,my_budgets,0,amount_left}'") == [("300",)]  # fmt: skip
+    [(from_sql,)] = shared.store("SELECT onemoment.get_decision_context('my_budgets')")
+    assert from_sql["sections"]["my_budgets"][0]["amount_left"] == "300"
 
 
 async def test_a_budget_that_is_not_declared_allows_nothing(shared, account, agent):
