@@ -9,7 +9,7 @@ from typing import Any
 import psycopg
 
 from onemoment.project.model import Project
-from onemoment.store.schema import lock_installation
+from  import lock_installation
 from onemoment.store.templates import part_name
 from onemoment.views.install import install_view
 from onemoment.views.plan import SCHEMA, NotMaintainable
