@@ -30,6 +30,10 @@ CREATE OR REPLACE FUNCTION onemoment.own_steps(
     _declared jsonb, _values jsonb, _action text, _receipt onemoment.receipt_log)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    -- An operator has not seen what the agent wrote after the review.
+    IF EXISTS (SELECT FROM onemoment.reviews WHERE receipt = _receipt.id) THEN
+        RETURN '[]';
+    END IF;
     RETURN (
         WITH own AS (
             SELECT attempted_at, own_changes FROM onemoment.ledger

@@ -14,10 +14,12 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
 $$;
 
 -- A replay is pointless, or harmful, once the same action has succeeded on the same subjects.
+-- A dismissal that won the race for the lock ends it as well.
 CREATE OR REPLACE FUNCTION onemoment.is_superseded(_refused uuid)
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM onemoment.ledger WHERE replay_of = _refused AND outcome = 'committed')
+        OR EXISTS (SELECT FROM onemoment.dismissals WHERE action_id = _refused)
         OR EXISTS (
             SELECT FROM onemoment.ledger refused JOIN onemoment.ledger later USING (action, subjects)
             WHERE refused.id = _refused AND later.outcome = 'committed' AND later.attempted_at > refused.attempted_at);
@@ -53,6 +55,8 @@ BEGIN
         BEGIN
             _subjects := onemoment_project.subjects(_attempt.action, _values, _view);
             _attempt.subjects := onemoment.acted_on(_subjects, _attempt.agent);
+            -- Replays of one refusal queue on it too: its action may have no subject.
+            _subjects := _subjects || onemoment.subjects_of('replay', to_jsonb(_attempt.replay_of));
             PERFORM onemoment.lock_subjects(_subjects);
             IF EXISTS (SELECT FROM onemoment.intents WHERE subjects && _subjects) THEN
                 IF _may_wait THEN
@@ -71,7 +75,7 @@ BEGIN
             _attempt.guards := _check -> 'guards';
             IF _attempt.replay_of IS NOT NULL AND onemoment.is_superseded(_attempt.replay_of) THEN
                 _refusal := onemoment.refusal('rule', 'superseded',
-                    'A later attempt at this action on this subject has succeeded.');
+                    'A later attempt at this action on this subject has succeeded, or the refusal was dismissed.');
             END IF;
             EXIT WHEN _refusal IS NOT NULL;
 

@@ -68,9 +68,10 @@ def serve(
 
 def build_app(core: "Core", settings: "Settings") -> "FastAPI":
     """Every route that the service answers."""
+    from onemoment.console import routes as console
     from onemoment.http.app import create_app
 
-    return create_app(core, settings)
+    return create_app(core, settings, [console.router])
 
 
 def _serve_here(

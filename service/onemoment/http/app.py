@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from onemoment.access.guarded_core import GuardedCore
 from onemoment.access.keyring import Keyring
 from onemoment.core import Core
-from onemoment.http import openapi, service_routes
+from onemoment.http import openapi, ops_routes, service_routes
 from onemoment.http.decision_routes import Decisions
 from onemoment.http.gate import Gate
 from onemoment.http.identity import Identity
@@ -43,6 +43,7 @@ class _App(FastAPI):
             program_router(guarded),
             sign_in_router(keyring),
             mcp_router(guarded, settings),
+            ops_routes.router,
             *routers,
         ):
             self.include_router(router)

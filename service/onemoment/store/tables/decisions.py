@@ -104,7 +104,6 @@ ledger = Table(
         postgresql_where=text("outcome = 'committed'"),
     ),
     Index("ledger_replays", "replay_of", postgresql_where=text("replay_of IS NOT NULL")),
-    Index("ledger_queue", "attempted_at", "id", postgresql_where=text("worth_replaying")),
 )
 
 intents = Table(

@@ -1,0 +1,21 @@
+-- The attempts that their guards decided, newest first, each with what its check is known to have seen.
+-- One refused as changed or unavailable would be refused under any guards.
+WITH attempts AS (
+    SELECT * FROM onemoment.ledger
+    WHERE action = ANY (%(actions)s) AND attempted_at >= coalesce(%(since)s::timestamptz, '-infinity')
+      AND mode <> 'dry_run' AND guards IS NOT NULL AND (outcome = 'committed' OR code IN ('guard_failed', 'shadow'))
+    ORDER BY attempted_at DESC LIMIT %(limit)s
+)
+SELECT id, attempted_at, before_its_writes, action, subjects, guard AS failed_guard, guards,
+       coalesce(overridden, '{}') AS overridden,
+       (onemoment.merged_params(reads) || params || jsonb_build_object(
+           'agent', agent, 'conversation', conversation, 'action_id', id, 'clock', before_its_writes))::text AS "values",
+       onemoment.view_of(coalesce(at_the_check, onemoment.reads_kept(receipt, reads)))::text AS view,
+       at_the_check IS NOT NULL AS is_the_check,
+       before_its_writes >= onemoment.state_history_start() AS has_state
+FROM attempts, LATERAL (
+    SELECT least(attempted_at, (SELECT min(changed_at) FROM onemoment.state_log WHERE action_id = id)),
+           -- A commit's fresh context shows its own write, so only a refusal's is the check's.
+           CASE WHEN code = 'guard_failed' THEN onemoment.reads_kept(fresh_receipt, reads) END
+) known (before_its_writes, at_the_check)
+ORDER BY before_its_writes DESC

@@ -1,0 +1,86 @@
+"""Writes an analyst view as CSV or JSON Lines, from one snapshot and in bounded memory."""
+
+import csv
+import io
+import re
+from collections.abc import Generator, Iterable, Sequence
+from datetime import datetime
+from typing import Literal
+
+import psycopg
+from psycopg import sql
+
+from onemoment.errors import OnemomentError, suggest
+
+Format = Literal["csv", "jsonl"]
+
+# Each view, with the column that `since` and `until` apply to.
+VIEWS: dict[str, str | None] = {
+    "actions": "attempted_at",
+    "refusals": "attempted_at",
+    "replay_queue": "attempted_at",
+    "refusal_changes": "attempted_at",
+    "refusal_rates_by_agent": "day",
+    "refusal_rates_by_guard": "day",
+    "decision_age": "attempted_at",
+    "receipts": "served_at",
+    "conversations": "started_at",
+    "state_history": "changed_at",
+    "shared_state": None,
+    "source_freshness": None,
+}
+_BATCH_ROWS = 500
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+# Some spreadsheets split on semicolons and tabs whatever the quoting, so a cell may start there too.
+_FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[ \"\u00a0]*[-=+@\uff0d\uff1d\uff0b\uff20])")
+
+
+def as_text(cell: str) -> str:
+    """The cell, with an apostrophe wherever a spreadsheet could see a formula start."""
+    return cell if _NUMBER.fullmatch(cell) else _FORMULA_START.sub(r"\1'", cell)
+
+
+def export(
+    store_url: str,
+    view: str,
+    format: Format,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    timeout_ms: int = 0,
+) -> Generator[bytes]:
+    """Chunks of UTF-8, oldest row first."""
+    if view not in VIEWS:
+        message = f'There is no view "{view[:60]}" to export.'
+        raise OnemomentError("unknown_view", message, suggest(view[:60], VIEWS), status=404)
+    rows = sql.SQL("onemoment.{} shown").format(sql.Identifier(view))
+    if time := VIEWS[view]:
+        rows += sql.SQL(
+            " WHERE {0} >= {1}::timestamptz AND {0} < {2}::timestamptz ORDER BY shown.{0}"
+        ).format(sql.Identifier(time), since or "-infinity", until or "infinity")
+    elif since or until:
+        message = f"{view} shows the present, so it has no time to filter by."
+        raise OnemomentError("invalid_request", message, "Leave out since and until.")
+    return _chunks(store_url, rows, format, timeout_ms)
+
+
+def _chunks(store_url: str, rows: sql.Composed, format: Format, timeout_ms: int) -> Generator[bytes]:
+    with psycopg.connect(store_url, prepare_threshold=None, connect_timeout=10) as store:
+        store.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL TimeZone = 'UTC'")
+        store.execute("SELECT set_config('statement_timeout', %s, true)", [str(timeout_ms)])
+        wanted: sql.Composable = sql.SQL("to_json(shown.*)::text")
+        if format == "csv":
+            described = store.execute(sql.SQL("SELECT * FROM {} LIMIT 0").format(rows)).description
+            names = [column.name for column in described or ()]
+            yield b"\xef\xbb\xbf" + _csv([names])  # Without the mark, Excel does not read UTF-8.
+            cells = (sql.SQL("to_jsonb({}) #>> '{{}}'").format(sql.Identifier(name)) for name in names)
+            wanted = sql.SQL(", ").join(cells)
+        with store.cursor("export") as cursor:
+            cursor.execute(sql.SQL("SELECT {} FROM {}").format(wanted, rows))
+            while batch := cursor.fetchmany(_BATCH_ROWS):
+                yield _csv(batch) if format == "csv" else "".join(f"{line}\n" for (line,) in batch).encode()
+
+
+def _csv(rows: Iterable[Sequence[str | None]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([as_text(cell or "") for cell in row] for row in rows)
+    return text.getvalue().encode()

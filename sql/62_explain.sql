@@ -1,0 +1,65 @@
+-- Tells the story of one attempt.
+
+-- The reads of a receipt that an attempt rested on, with their sections. NULL once the receipt is gone.
+CREATE OR REPLACE FUNCTION onemoment.reads_kept(_receipt text, _wanted jsonb)
+RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_agg(found ORDER BY place)
+        FROM onemoment.receipt_log, jsonb_array_elements(_wanted) WITH ORDINALITY AS listed (wanted, place),
+             LATERAL (SELECT read FROM jsonb_array_elements(reads) read
+                      WHERE read -> 'context' = wanted -> 'context' AND read -> 'params' = wanted -> 'params' LIMIT 1) kept (found)
+        WHERE id = _receipt COLLATE "C");
+END $$;
+
+CREATE OR REPLACE FUNCTION onemoment.shown(_receipt text, _wanted jsonb)
+RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object('receipt', id, 'served_at', created_at, 'stamp', stamp)
+            || (onemoment.view_of(onemoment.reads_kept(id, _wanted)) - 'digests')
+        FROM onemoment.receipt_log WHERE id = _receipt COLLATE "C");
+END $$;
+
+CREATE OR REPLACE FUNCTION onemoment.explain(action_id uuid)
+RETURNS jsonb LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' SET jit = off AS $$
+DECLARE
+    _id uuid := action_id;
+    _attempt onemoment.actions;
+    _recorded onemoment.ledger;
+BEGIN
+    SELECT * INTO _attempt FROM onemoment.actions attempt WHERE attempt.action_id = _id;
+    IF NOT FOUND THEN
+        RETURN onemoment.fail(404, 'unknown_attempt', format('The ledger has no attempt %s.', _id),
+            'Take the action_id from the reply, or from onemoment.actions. Retention may have removed it.');
+    END IF;
+    SELECT * INTO _recorded FROM onemoment.ledger WHERE id = _id;
+    RETURN to_jsonb(_attempt) || jsonb_build_object(
+        'summary', concat_ws(' ',
+            format('%s tried %s%s at %s UTC%s.', coalesce(_attempt.operator || ', replaying for ' || _attempt.agent || ',', _attempt.agent),
+                _attempt.action, ' on ' || nullif(array_to_string(_attempt.subjects, ', '), ''),
+                to_char(_attempt.attempted_at, 'YYYY-MM-DD HH24:MI:SS'),
+                ', with facts ' || round(extract(epoch FROM _attempt.attempted_at - _attempt.seen_as_of), 1) || ' s old'),
+            CASE WHEN _attempt.outcome = 'committed' THEN 'It committed.'
+                 WHEN _attempt.outcome = 'pending' THEN 'Its source has not answered yet.'
+                 WHEN _attempt.code NOT IN ('dry_run', 'shadow')
+                     THEN format('It was refused (%s%s).', _attempt.code, ', guard ' || _attempt.guard) END,
+            _attempt.message),
+        'seen', onemoment.shown(_attempt.receipt, _attempt.reads),
+        'fresh', onemoment.shown(_recorded.fresh_receipt, _attempt.reads),
+        'changes', coalesce(_recorded.changes, '[]'),
+        'quote', (SELECT jsonb_build_object('id', id, 'confirmed_at', confirmed_at, 'confirmed_by', confirmed_by)
+                  FROM onemoment.quote_log WHERE id = _recorded.quote),
+        'state_writes', (
+            SELECT coalesce(jsonb_agg(jsonb_build_object('state', state, 'before', before, 'after', after) ORDER BY number), '[]')
+            FROM (SELECT * FROM onemoment.state_log log WHERE log.action_id = _id ORDER BY number LIMIT 200) written),
+        'queue', (SELECT jsonb_build_object('status', status, 'dismissed_by', dismissed_by,
+                             'dismissed_at', dismissed_at, 'dismissal_reason', dismissal_reason)
+                  FROM onemoment.refusals refusal WHERE refusal.action_id = _id),
+        'replays', (
+            SELECT coalesce(jsonb_agg(replay ORDER BY attempted_at), '[]')
+            FROM (SELECT id AS action_id, attempted_at, mode, outcome, kind, code, message, operator, reason, overridden
+                  FROM onemoment.ledger WHERE replay_of = _id ORDER BY attempted_at DESC LIMIT 200) replay));
+END $$;
+COMMENT ON FUNCTION onemoment.explain IS 'One attempt: what was seen, as of when, what changed, which guard spoke, what followed.';

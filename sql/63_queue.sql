@@ -1,0 +1,136 @@
+-- The replay queue. Each function that the service calls takes one request and is safe to repeat.
+
+CREATE OR REPLACE FUNCTION onemoment.keep_queue()
+RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF NEW.worth_replaying THEN
+        -- The same call sent again, as in an outage, takes the place of its earlier try.
+        DELETE FROM onemoment.open_refusals
+        WHERE action = NEW.action AND subjects = NEW.subjects AND fingerprint = NEW.fingerprint;
+        INSERT INTO onemoment.open_refusals (id, attempted_at, action, subjects, agent, kind, code, guard, fingerprint)
+        VALUES (NEW.id, NEW.attempted_at, NEW.action, NEW.subjects, NEW.agent, NEW.kind, NEW.code, NEW.guard, NEW.fingerprint);
+        RETURN NULL;
+    ELSIF NEW.outcome = 'committed' THEN
+        DELETE FROM onemoment.open_refusals
+        WHERE action = NEW.action AND subjects = NEW.subjects AND attempted_at < NEW.attempted_at;
+    END IF;
+    IF NEW.replay_of IS NOT NULL THEN
+        DELETE FROM onemoment.open_refusals WHERE id = NEW.replay_of;
+    END IF;
+    RETURN NULL;
+END $$;
+
+DO $$ BEGIN  -- Replacing the trigger would lock the ledger against running actions.
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'onemoment.ledger'::regclass AND tgname = 'keep_queue') THEN
+        CREATE TRIGGER keep_queue AFTER INSERT ON onemoment.ledger FOR EACH ROW
+        WHEN (NEW.worth_replaying OR NEW.outcome = 'committed' OR NEW.code = 'superseded')
+        EXECUTE FUNCTION onemoment.keep_queue();
+    END IF;
+END $$;
+
+-- Inlined into its callers, which plan for each filter anew, so that the conditions not asked for fold away.
+CREATE OR REPLACE FUNCTION onemoment.passes_filter(
+    _filter jsonb, _at timestamptz, _action text, _agent text, _kind text, _code text, _guard text, _subjects text[])
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT (_filter ->> 'action' IS NULL OR _action = _filter ->> 'action')
+       AND (_filter ->> 'agent' IS NULL OR _agent = _filter ->> 'agent')
+       AND (_filter ->> 'kind' IS NULL OR _kind = _filter ->> 'kind')
+       AND (_filter ->> 'code' IS NULL OR _code = _filter ->> 'code')
+       AND (_filter ->> 'guard' IS NULL OR _guard = _filter ->> 'guard')
+       AND (_filter ->> 'subject' IS NULL OR _filter ->> 'subject' = ANY (_subjects))
+       AND (_filter ->> 'since' IS NULL OR _at >= (_filter ->> 'since')::timestamptz)
+       AND (_filter ->> 'until' IS NULL OR _at < (_filter ->> 'until')::timestamptz)
+$$;
+
+-- Newest first. `_page` is {limit, after}, where `after` is the last action_id of the page before.
+CREATE OR REPLACE FUNCTION onemoment.list_queue(_filter jsonb, _page jsonb)
+RETURNS jsonb LANGUAGE plpgsql STABLE SET plan_cache_mode = force_custom_plan SET TimeZone = 'UTC' SET jit = off AS $$
+DECLARE
+    _after uuid := _page ->> 'after';
+    _before timestamptz := (SELECT attempted_at FROM onemoment.ledger WHERE id = _after);
+BEGIN
+    RETURN jsonb_build_object(
+        'total', (SELECT count(*) FROM onemoment.open_refusals
+                  WHERE onemoment.passes_filter(_filter, attempted_at, action, agent, kind, code, guard, subjects)),
+        'refusals', (
+            SELECT coalesce(jsonb_agg(queued ORDER BY attempted_at DESC, action_id DESC), '[]')
+            FROM onemoment.replay_queue queued WHERE action_id IN (
+                SELECT id FROM onemoment.open_refusals
+                WHERE onemoment.passes_filter(_filter, attempted_at, action, agent, kind, code, guard, subjects)
+                  AND (_after IS NULL OR (attempted_at, id) < (_before, _after))
+                ORDER BY attempted_at DESC, id DESC LIMIT (_page ->> 'limit')::int)));
+END $$;
+
+-- What a replay needs of a refusal. Raises unless its status is one of `allowed`.
+CREATE OR REPLACE FUNCTION onemoment.refused_attempt(_request jsonb)
+RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _id uuid := _request ->> 'id';
+    _status text := (SELECT status FROM onemoment.refusals WHERE action_id = _id);
+BEGIN
+    IF _status IS NULL THEN
+        RETURN onemoment.fail(404, 'unknown_refusal', format('The ledger has no refusal %s.', _id),
+            'Take the action_id from the queue.');
+    ELSIF NOT _request -> 'allowed' ? _status THEN
+        RETURN onemoment.fail(409, 'not_open', format('This refusal is not open: its status is %s.', _status),
+            'Only a refusal in the queue can be replayed or dismissed.');
+    END IF;
+    RETURN (
+        SELECT jsonb_build_object('status', _status, 'action', action, 'agent', agent, 'conversation', conversation,
+            'params', params, 'reads', reads,
+            'was_shown', EXISTS (SELECT FROM onemoment.reviews
+                WHERE receipt = _request ->> 'receipt' AND action_id = _id AND operator = _request ->> 'operator'),
+            'was_quoted', EXISTS (SELECT FROM onemoment.ledger
+                WHERE (replay_of = _id OR id = _id) AND quote = _request ->> 'quote'))
+        FROM onemoment.ledger WHERE id = _id);
+END $$;
+
+-- Sets the receipt just read for a refusal against the one that its agent had, and records who is shown it.
+CREATE OR REPLACE FUNCTION onemoment.review(_request jsonb)
+RETURNS jsonb LANGUAGE plpgsql SET TimeZone = 'UTC' SET jit = off AS $$
+DECLARE
+    _refused onemoment.ledger := (SELECT ledger FROM onemoment.ledger WHERE id = (_request ->> 'id')::uuid);
+    _declared jsonb := onemoment_project.declared('action', _refused.action);
+    _then jsonb := onemoment.reads_kept(_refused.receipt, _refused.reads);
+    _now jsonb := (SELECT reads FROM onemoment.receipt_log WHERE id = _request ->> 'receipt');
+    _judged jsonb;
+BEGIN
+    INSERT INTO onemoment.reviews (receipt, action_id, operator)
+    VALUES (_request ->> 'receipt', _refused.id, _request ->> 'operator') ON CONFLICT DO NOTHING;
+    PERFORM onemoment.note_caller(jsonb_build_object('agent', _refused.agent, 'conversation', _refused.conversation));
+    BEGIN
+        _judged := onemoment_project.judge(_refused.action, onemoment.merged_params(_now) || _refused.params
+            || jsonb_build_object('agent', _refused.agent, 'conversation', _refused.conversation,
+                                  'action_id', _refused.id, 'clock', clock_timestamp()), onemoment.view_of(_now));
+    EXCEPTION WHEN OTHERS THEN
+        NULL;  -- The verdicts stay unknown. A dry run reports the error.
+    END;
+    RETURN jsonb_build_object(
+        'action_id', _refused.id, 'action', _refused.action, 'params', _refused.params, 'receipt', _request -> 'receipt',
+        'then', onemoment.shown(_refused.receipt, _refused.reads),
+        'now', onemoment.shown(_request ->> 'receipt', _now),
+        'changes', CASE WHEN _then IS NOT NULL THEN
+            onemoment.changes(_declared -> 'depends_on', onemoment.view_of(_then), onemoment.view_of(_now)) END,
+        'effect', _judged -> 'effect',
+        'guards', (SELECT coalesce(jsonb_agg(guard - 'final' || jsonb_build_object(
+                       'passes', CASE WHEN _judged IS NOT NULL THEN _judged -> 'guards' -> (guard ->> 'name') = 'true' END)), '[]')
+                   FROM jsonb_array_elements(_declared -> 'guards') guard));
+END $$;
+
+CREATE OR REPLACE FUNCTION onemoment.dismiss(_request jsonb)
+RETURNS jsonb LANGUAGE plpgsql SET TimeZone = 'UTC' AS $$
+DECLARE
+    _id uuid := _request ->> 'id';
+BEGIN
+    -- A replay holds this lock from its check to its commit, so one of the two finds the other.
+    PERFORM onemoment.lock_subjects(ARRAY['replay:' || _id]);
+    PERFORM onemoment.refused_attempt(_request || '{"allowed": ["open", "dismissed"]}');
+    IF EXISTS (SELECT FROM onemoment.intents WHERE 'replay:' || _id = ANY (subjects)) THEN
+        RETURN onemoment.fail(409, 'replay_pending', 'A replay of this refusal is on its way to a source.',
+            'Wait for its outcome.');
+    END IF;
+    DELETE FROM onemoment.open_refusals WHERE id = _id;
+    INSERT INTO onemoment.dismissals (action_id, operator, reason)
+    VALUES (_id, _request ->> 'operator', _request ->> 'reason') ON CONFLICT DO NOTHING;
+    RETURN (SELECT to_jsonb(dismissals) FROM onemoment.dismissals WHERE action_id = _id);
+END $$;

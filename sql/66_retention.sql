@@ -1,0 +1,112 @@
+-- Retention. Each call takes {keep_s, batch, after} and removes one batch in one short transaction.
+-- It gives {removed, after}; `after` is null at the end, and is otherwise passed to the next call.
+
+CREATE OR REPLACE FUNCTION onemoment.cutoff(_request jsonb)
+RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT now() - make_interval(secs => (_request -> 'keep_s')::float8)
+$$;
+
+-- One process prunes at a time. The others find nothing to do.
+CREATE OR REPLACE FUNCTION onemoment.may_prune()
+RETURNS boolean LANGUAGE sql AS $$
+    SELECT pg_try_advisory_xact_lock(hashtext('onemoment'), hashtext('prune'))
+$$;
+
+-- With `keep_used`, spares what the ledger refers to. That sweep goes on from where it last stopped.
+CREATE OR REPLACE FUNCTION onemoment.prune_receipts(_request jsonb)
+RETURNS jsonb LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+DECLARE
+    _keep_used boolean := _request -> 'keep_used';
+    _after text := _request ->> 'after';
+    _ids text[];
+    _first timestamptz;
+    _last timestamptz;
+    _doomed text[];
+BEGIN
+    IF NOT onemoment.may_prune() THEN
+        RETURN '{"removed": 0, "after": null}';
+    ELSIF _keep_used THEN
+        SELECT reached INTO _after FROM onemoment.retention_marks WHERE name = 'unused_receipts';
+    END IF;
+    SELECT array_agg(id ORDER BY id), min(created_at), max(created_at) INTO _ids, _first, _last
+    FROM (SELECT id, created_at FROM onemoment.receipt_log
+          WHERE id > coalesce(_after, '') AND id < 'r' || onemoment.id_prefix(onemoment.cutoff(_request))
+          ORDER BY id LIMIT (_request -> 'batch')::int) batch;
+    _doomed := ARRAY(
+        SELECT unnest(_ids)
+        EXCEPT SELECT receipt FROM onemoment.ledger attempt
+            WHERE receipt = ANY (_ids) AND (_keep_used OR EXISTS (SELECT FROM onemoment.open_refusals WHERE id = attempt.id))
+        -- The receipt that comes with a refusal is made just after its attempted_at, which is indexed.
+        EXCEPT SELECT fresh_receipt FROM onemoment.ledger attempt
+            WHERE attempted_at BETWEEN _first - interval '1 minute' AND _last AND outcome = 'refused'
+              AND (_keep_used OR EXISTS (SELECT FROM onemoment.open_refusals WHERE id = attempt.id))
+        EXCEPT SELECT attempt ->> 'receipt' FROM onemoment.intents
+        EXCEPT SELECT split_part(receipt, '.', 1) FROM onemoment.agent_approvals WHERE decision IS NULL);
+    DELETE FROM onemoment.receipt_log WHERE id = ANY (_doomed);
+    DELETE FROM onemoment.reviews WHERE receipt = ANY (_doomed);
+    _after := _ids[cardinality(_ids)];
+    IF _keep_used AND _after IS NOT NULL THEN
+        INSERT INTO onemoment.retention_marks (name, reached) VALUES ('unused_receipts', _after)
+        ON CONFLICT (name) DO UPDATE SET reached = excluded.reached;
+    END IF;
+    RETURN jsonb_build_object('removed', cardinality(_doomed), 'after', _after);
+END $$;
+
+-- The other kinds need no bookmark: `after` only says that the batch was full.
+CREATE OR REPLACE FUNCTION onemoment.prune_rows(_request jsonb)
+RETURNS jsonb LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET jit = off AS $$
+DECLARE
+    _cutoff timestamptz := onemoment.cutoff(_request);
+    _batch int := _request -> 'batch';
+    _ids uuid[];
+    _removed int;
+BEGIN
+    IF NOT onemoment.may_prune() THEN
+        RETURN '{"removed": 0, "after": null}';
+    END IF;
+    CASE _request ->> 'what'
+    WHEN 'attempts' THEN
+        _ids := ARRAY(
+            SELECT id FROM onemoment.ledger attempt WHERE attempted_at < _cutoff
+              AND NOT EXISTS (SELECT FROM onemoment.open_refusals WHERE id = coalesce(attempt.replay_of, attempt.id))
+            ORDER BY attempted_at LIMIT _batch);
+        DELETE FROM onemoment.dismissals WHERE action_id = ANY (_ids);
+        PERFORM set_config('onemoment.maintenance', 'on', true);
+        DELETE FROM onemoment.ledger WHERE id = ANY (_ids);
+    WHEN 'quotes' THEN
+        DELETE FROM onemoment.quote_log WHERE id IN (
+            SELECT id FROM onemoment.quote_log quote WHERE expires_at < _cutoff
+              AND NOT EXISTS (SELECT FROM onemoment.open_refusals refusal
+                  WHERE (refusal.action, refusal.subjects, refusal.agent) = (quote.action, quote.subjects, quote.agent))
+            ORDER BY created_at LIMIT _batch);
+    WHEN 'state_history' THEN
+        INSERT INTO onemoment.retention_marks (name, reached)
+        VALUES ('state_history', greatest(_cutoff, onemoment.state_history_start()))
+        ON CONFLICT (name) DO UPDATE SET reached = excluded.reached;
+        DELETE FROM onemoment.state_log WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM onemoment.state_log WHERE changed_at < _cutoff LIMIT _batch));
+    WHEN 'runs' THEN
+        -- Erasure finds a memory through the run that wrote it, so that run stays.
+        DELETE FROM onemoment.agent_runs WHERE id IN (
+            SELECT id FROM onemoment.agent_runs run WHERE status = 'ended' AND updated_at < _cutoff
+              AND NOT EXISTS (SELECT FROM onemoment.agent_escalations WHERE run_id = run.id AND resolved_at IS NULL)
+              AND NOT EXISTS (SELECT FROM onemoment.agent_memories WHERE run_id = run.id)
+            LIMIT _batch);
+    WHEN 'conversations' THEN
+        DELETE FROM onemoment.conversation_log WHERE (agent, id) IN (
+            SELECT agent, id FROM onemoment.conversation_log known WHERE created_at < _cutoff
+              AND NOT EXISTS (SELECT FROM onemoment.ledger WHERE (agent, conversation) = (known.agent, known.id))
+              AND NOT EXISTS (SELECT FROM onemoment.agent_runs WHERE (agent, conversation) = (known.agent, known.id))
+              AND NOT EXISTS (SELECT FROM onemoment.receipt_log WHERE (agent, conversation) = (known.agent, known.id))
+            LIMIT _batch);
+    WHEN 'bulk_replays' THEN
+        DELETE FROM onemoment.bulk_replays WHERE id IN (
+            SELECT id FROM onemoment.bulk_replays WHERE status <> 'running' AND created_at < _cutoff LIMIT _batch);
+    WHEN 'lag_samples' THEN
+        DELETE FROM onemoment.lag_samples WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM onemoment.lag_samples WHERE sampled_at < _cutoff LIMIT _batch));
+    END CASE;
+    GET DIAGNOSTICS _removed = ROW_COUNT;
+    PERFORM set_config('onemoment.maintenance', '', true);
+    RETURN jsonb_build_object('removed', _removed, 'after', CASE WHEN _removed = _batch THEN 'more' END);
+END $$;

@@ -1,0 +1,57 @@
+-- What analysts may read. Grants go to each role, not to a group: roles span the server's databases.
+
+CREATE OR REPLACE FUNCTION onemoment.analyst_privileges()
+RETURNS SETOF text LANGUAGE sql STABLE AS $$
+    WITH schemas (name) AS (
+        SELECT nspname FROM pg_namespace
+        WHERE nspname IN ('state', 'views') OR nspname IN (SELECT source FROM onemoment.mirrors)
+    )
+    SELECT format('CONNECT ON DATABASE %I', current_database())
+    UNION ALL SELECT format('USAGE ON SCHEMA %I', name) FROM schemas
+    UNION ALL SELECT format('SELECT ON ALL TABLES IN SCHEMA %I', name) FROM schemas
+    -- By name, so that a table added later, such as one of keys, is closed until it is listed here.
+    UNION ALL SELECT format('SELECT ON onemoment.%I', name) FROM onemoment.view_fingerprints
+        WHERE to_regclass(format('onemoment.%I', name)) IS NOT NULL
+    UNION ALL SELECT 'SELECT ON onemoment.erasures, onemoment.agent_runs, onemoment.agent_steps,
+        onemoment.agent_approvals, onemoment.agent_escalations'
+    UNION ALL SELECT 'EXECUTE ON FUNCTION onemoment.get_decision_context, onemoment.get_decision_contexts,
+        onemoment.explain, onemoment.state_as_of, onemoment.state_rows'
+    -- PostgreSQL checks the reader's own right to the functions that a view calls.
+    UNION ALL SELECT DISTINCT format('EXECUTE ON FUNCTION %s', refobjid::regprocedure)
+        FROM pg_depend JOIN pg_rewrite rule ON rule.oid = objid JOIN pg_class view ON view.oid = ev_class
+        WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_proc'::regclass
+          AND relnamespace = to_regnamespace('views') AND pg_has_role((SELECT proowner FROM pg_proc WHERE oid = refobjid), 'USAGE')
+$$;
+
+-- Runs after each install. GRANT waits for no reader.
+CREATE OR REPLACE FUNCTION onemoment.grant_analysts()
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _grant text;
+BEGIN
+    FOR _grant IN
+        SELECT format('GRANT %s TO %I', privilege, role)
+        FROM onemoment.analysts JOIN pg_roles ON rolname = role, onemoment.analyst_privileges() privilege
+    LOOP
+        EXECUTE _grant;
+    END LOOP;
+END $$;
+
+-- A reader's lock holds up only DDL, but every later query then queues behind that DDL. So an analyst's session
+-- that has kept the store's owner waiting is ended. Cancelling would not do: its transaction would keep the lock.
+CREATE OR REPLACE FUNCTION onemoment.end_blocking_analysts(_waited_ms jsonb)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    _sessions int[] := ARRAY(
+        SELECT pid FROM onemoment.analysts JOIN pg_stat_activity ON usename = role WHERE datname = current_database());
+BEGIN
+    IF _sessions = '{}' THEN
+        RETURN '[]';
+    END IF;
+    _sessions := ARRAY(
+        SELECT DISTINCT blocker FROM pg_locks waiting JOIN pg_stat_activity USING (pid), unnest(pg_blocking_pids(pid)) blocker
+        WHERE NOT granted AND waitstart < clock_timestamp() - _waited_ms::int * interval '1 ms'
+          AND usename = session_user AND blocker = ANY (_sessions));
+    RETURN (SELECT coalesce(jsonb_agg(usename) FILTER (WHERE pg_terminate_backend(pid)), '[]')
+            FROM pg_stat_activity WHERE pid = ANY (_sessions));
+END $$;
