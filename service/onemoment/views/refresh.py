@@ -9,7 +9,6 @@ from typing import Any
 import psycopg
 
 from onemoment.project.model import Project
-from  import lock_installation
 from onemoment.store.templates import part_name
 from onemoment.views.install import install_view
 from onemoment.views.plan import SCHEMA, NotMaintainable
@@ -66,7 +65,6 @@ class _Refresher:
         with psycopg.connect(self._store_url, **_OPTIONS) as store, store.transaction():
             store.execute(_TIMEOUTS)
             found = "SELECT definition FROM onemoment.views WHERE name = %s FOR NO KEY UPDATE SKIP LOCKED"
-            lock_installation(store)
             for (definition,) in store.execute(found, [name]).fetchall():
                 install_view(store, name, definition)
 
