@@ -125,13 +125,13 @@ class Served:
 
 
 @contextlib.contextmanager
-def serving(folder, env, *arguments, port=None, wait=True):
+def serving(folder, env, *arguments, port=None, wait=True, patient=True):
     """`env` holds at least ONEMOMENT_STORE_URL and the sources' variables."""
     port = port or free_port()
-    patient = {f"ONEMOMENT_{name.upper()}": str(value) for name, value in vars(PATIENT).items()}
+    limits = {f"ONEMOMENT_{name.upper()}": str(value) for name, value in vars(PATIENT).items() if patient}
     command = [sys.executable, "-m", "onemoment", "serve", str(folder), "--port", str(port), *arguments]
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(command, env=os.environ | patient | env, stdout=log, stderr=log)
+        process = subprocess.Popen(command, env=os.environ | limits | env, stdout=log, stderr=log)
         served = Served(process, f"http://127.0.0.1:{port}", port, Path(log.name))
         try:
             if wait:
