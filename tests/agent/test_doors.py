@@ -202,4 +202,4 @@ def test_at_a_terminal_the_approval_is_asked_for_on_the_spot(scrubbed, script, c
         keys.write(b"y\n")
         done = subprocess.run(command, env=scrubbed, stdin=stdin, capture_output=True, text=True, timeout=200)
     assert (done.returncode, done.stdout.strip(), customer.limits()) == (0, "Raised.", [6000]), done.stderr
-    assert "Approve?" in done.stderr
+    assert f'on credit_limit {{"account_id":"{customer.card}"}}\nApprove?' in done.stderr

@@ -61,7 +61,8 @@ INSERT INTO onemoment.agent_approvals (id, run_id, tool, arguments, receipt, quo
 VALUES (%(id)s, %(run_id)s, %(tool)s, %(arguments)s::jsonb, %(receipt)s, %(quote)s, %(effect)s::jsonb);
 
 -- name: approvals
-SELECT a.id, a.run_id, a.tool, a.arguments::text, a.receipt, a.quote, a.effect::text, a.decision, a.decided_by, a.note
+SELECT a.id, a.run_id, a.tool, a.arguments::text, a.receipt, a.quote, a.effect::text, a.decision, a.decided_by, a.note,
+       (r.checkpoint -> 'served' -> a.receipt)::text AS reads
 FROM onemoment.agent_approvals a JOIN onemoment.agent_runs r ON r.id = a.run_id
 WHERE a.id = %(id)s::uuid OR %(id)s::uuid IS NULL AND a.decision IS NULL AND r.status = 'waiting'
 ORDER BY a.created_at

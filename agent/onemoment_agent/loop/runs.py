@@ -34,6 +34,7 @@ class Approval:
     decision: Literal["approved", "denied"] | None = None
     decided_by: str | None = None
     note: str | None = None
+    reads: list[Any] | None = None  # Each context and its parameters: which account the action is about.
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ def as_jsonb(value: object) -> str | None:
 
 
 def _approval(row: DictRow) -> Approval:
-    parsed = {name: row[name] and exact_json.loads(row[name]) for name in ("arguments", "effect")}
+    parsed = {name: row[name] and exact_json.loads(row[name]) for name in ("arguments", "effect", "reads")}
     return Approval(**(row | parsed))
 
 

@@ -51,7 +51,8 @@ class Terminal:
 def describe(approval: Approval) -> str:
     """In full: whoever approves must see all that they approve."""
     effect = f" with effect {exact_json.dumps(approval.effect)}" if approval.effect else ""
-    return printable(f"{approval.id}  {approval.tool} {exact_json.dumps(approval.arguments)}{effect}")
+    about = "".join(f" on {context} {exact_json.dumps(params)}" for context, params in approval.reads or [])
+    return printable(f"{approval.id}  {approval.tool} {exact_json.dumps(approval.arguments)}{about}{effect}")
 
 
 def printable(text: str) -> str:
