@@ -19,6 +19,10 @@ FROM bank.transactions
 WHERE account_id = :account_id AND amount > 0 AND created_at > :clock - interval '1 hour'
 ORDER BY created_at DESC, id DESC;
 
+-- section: monthly_spend
+SELECT category, count, total, largest FROM views.monthly_spend(:clock)
+WHERE account_id = :account_id ORDER BY category;
+
 -- section: disputes
 SELECT id, title FROM bank.cases
 WHERE account_id = :account_id AND kind = 'dispute' AND status = 'open' ORDER BY id;

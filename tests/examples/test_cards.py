@@ -95,6 +95,19 @@ async def test_only_a_change_that_matters_stops_a_raise(cards, card, change, cha
     assert (limit_at_bank(cards, card) == 8000) == (not changed)
 
 
+@pytest.mark.views_and_state
+async def test_the_30_day_view_shows_a_payment_as_soon_as_the_rows_do(cards):
+    cards.source("INSERT INTO transactions (account_id, amount, category) VALUES (21, 300, 'gift cards')")
+    sections = (await cards.read("credit_limit", {"account_id": 21}))["sections"]
+    assert [payment["category"] for payment in sections["payments"]] == ["gift cards"]
+    assert [
+        tuple(row[c] for c in ("category", "count", "total")) for row in sections["monthly_spend"]
+    ] == cards.source(
+        "SELECT category, count(*)::text, sum(amount)::text FROM transactions"
+        " WHERE account_id = 21 AND created_at > now() - interval '30 days' GROUP BY 1 ORDER BY 1"
+    )
+
+
 async def test_similar_cases_are_found_by_meaning(cards):
     about = {"account_id": 1, "question": "A thief used my card after pickpocketing me."}
     context = await cards.read("credit_limit", about, embedded=True)

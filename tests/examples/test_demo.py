@@ -8,11 +8,13 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import httpx2
 import pytest
 
+from onemoment.embedded.binaries import home, postgres_bin
 from tests.support.postgres import run, value
 from tests.support.waiting import until
 
@@ -89,6 +91,7 @@ def test_the_demo_stays_up_with_traffic_and_agents_even_without_the_model(tmp_pa
         assert "by keyword" in so_far()
         urls = dict(re.findall(r"^  (Console|MCP|Bank|Store) +(\S+)$", so_far(), re.M))
         with httpx2.Client(base_url=urls["MCP"].removesuffix("/mcp"), timeout=60, trust_env=False) as client:
+            assert "<html" in client.get(urls["Console"], follow_redirects=True).text
             context = client.post("/v1/contexts/credit_limit", json={"params": {"account_id": 7}}).json()
             attempt = {"receipt": context["receipt"], "params": {"new_limit": 8000}}
             assert client.post("/v1/actions/raise_limit", json=attempt).json()["outcome"] == "committed"
@@ -98,6 +101,21 @@ def test_the_demo_stays_up_with_traffic_and_agents_even_without_the_model(tmp_pa
         )
         until(lambda: run(urls["Store"], recent), "traffic to be mirrored")
         until(lambda: run(urls["Store"], "SELECT FROM state.holds, state.claims"), "the scripted agents")
+
+
+@pytest.mark.parametrize("sign", ["draft-*/global/pg_control", "data/postmaster.pid"])
+def test_stopping_while_the_server_starts_leaves_nothing(sign):
+    postgres_bin()
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        scratch.chmod(0o755)
+        (scratch / "programs").symlink_to(home() / "programs")
+        environment = ENVIRONMENT | {"ONEMOMENT_HOME": name, "TMPDIR": name}
+        with subprocess.Popen(DEMO, env=environment, stdout=subprocess.DEVNULL) as process:
+            until(lambda: list(scratch.glob(f"onemoment-demo-*/{sign}")), "the server to be starting")
+            process.terminate()
+        assert process.returncode == 0
+        assert not list(scratch.glob("onemoment-demo-*"))
 
 
 def test_a_port_in_use_is_reported_before_anything_starts():

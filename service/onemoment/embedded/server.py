@@ -58,7 +58,11 @@ class EmbeddedPostgres:
         self._lock: IO[str] | None = None
 
     def __enter__(self) -> Self:
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -135,14 +139,21 @@ class EmbeddedPostgres:
         # Built aside and renamed, so that a crash never leaves half a data folder.
         draft = self.folder / f"draft-{secrets.token_hex(4)}"
         options = ["-U", "postgres", "-A", "scram-sha-256", "-E", "UTF8", "--locale=C.UTF-8"]
-        done = subprocess.run(
+        initdb = subprocess.Popen(
             [self.bin / "initdb", "-D", draft, f"--pwfile={password}", *options],
-            capture_output=True,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             text=True,
             **server_user(),
         )
-        if done.returncode:
-            raise self._failure(done.stderr)
+        try:
+            _, errors = initdb.communicate()
+        except BaseException:
+            initdb.terminate()  # It then removes the draft. Killed, it would leave a child writing there.
+            initdb.communicate()
+            raise
+        if initdb.returncode:
+            raise self._failure(errors)
         draft.rename(self.data)
 
     def _give_to_server(self, path: Path) -> None:
