@@ -7,6 +7,15 @@ from tests.support import kafka, mysql
 
 
 @pytest.fixture(scope="package")
+def java():
+    kafka.require("java")
+    with pytest.MonkeyPatch.context() as patch:
+        # These engines live for seconds, which does not repay an optimising compiler.
+        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+        yield
+
+
+@pytest.fixture(scope="package")
 def connect():
     with kafka.broker() as bootstrap, kafka.Connect(bootstrap) as worker:
         yield worker
@@ -19,9 +28,8 @@ def mysql_server():
 
 
 @pytest.fixture(params=["debezium", "kafka"])
-def make_rig(request, databases):
+def make_rig(request, databases, java):
     """Makes a rig for each reader, on a new PostgreSQL database unless it is given a source."""
-    kafka.require("java")
     with contextlib.ExitStack() as rigs:
 
         def make(source_url=None):

@@ -16,9 +16,14 @@ class DebeziumRig(Rig):
             return mysql.run(self.source_url, statement, params)
         return super().source(statement, params)
 
-    def revisions(self):
-        """These change when a mirror is copied again, which would hide a change that was streamed wrongly."""
-        return dict(self.store("SELECT name, revision FROM onemoment.mirrors"))
+    def follow(self, *arguments, **changes):
+        capture = super().follow(*arguments, **changes)
+        self.watch_readiness()
+        return capture
+
+    def copied_again(self):
+        """Why any mirror was copied again, which would hide a change that was streamed wrongly."""
+        return " ".join(self.was_not_ready(table.name) for table in self.spec.tables).strip()
 
 
 class EngineRig(DebeziumRig):

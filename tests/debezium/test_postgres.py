@@ -76,7 +76,6 @@ def test_d1_to_d3_values_arrive_exact_by_stream(rig):
     rig.configure({"decimal.handling.mode": "precise"})  # Debezium's default, which sends base64.
     customers = TableSpec("public", "customers", ("id", "risk_band"))
     rig.follow(BANK + CASES, "flags", "cases", "refunds", customers, "embeddings")
-    copied = rig.revisions()
 
     rig.source(LARGE_CASE)
     rig.source("UPDATE cases SET status = 'closed'; UPDATE embeddings SET status = 'closed'")
@@ -95,7 +94,7 @@ def test_d1_to_d3_values_arrive_exact_by_stream(rig):
 
     rig.source("TRUNCATE flags")
     rig.assert_equal()
-    assert rig.revisions() == copied
+    assert not rig.copied_again()
 
 
 def test_types_arrive_exact_by_stream(rig):
@@ -106,20 +105,18 @@ def test_types_arrive_exact_by_stream(rig):
         CREATE TABLE samples (id serial PRIMARY KEY, {columns}); ALTER TABLE samples REPLICA IDENTITY FULL""",
         "samples",
     )
-    copied = rig.revisions()
     for name, values in TYPES.items():
         rig.source(f'INSERT INTO samples ("{name}") SELECT unnest(%s::text[])::{name}', [values])
     rig.assert_equal()
-    assert rig.revisions() == copied
+    assert not rig.copied_again()
 
     rig.source("""INSERT INTO samples ("int[]") VALUES ('{{1,2},{3,4}}')""")  # Sent as [null, null].
-    until(lambda: rig.revisions() != copied, "the mirror to be copied again")
     rig.assert_equal()
+    assert "several dimensions" in rig.copied_again()
 
 
 def test_d4_a_restart_inside_an_overlapping_transaction(rig):
     rig.follow(BANK, "accounts", "flags")
-    copied = rig.revisions()
     rig.store("""
         CREATE TABLE seen (n bigint, store_transaction xid8 DEFAULT pg_current_xact_id());
         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -128,17 +125,17 @@ def test_d4_a_restart_inside_an_overlapping_transaction(rig):
         CREATE TRIGGER note AFTER INSERT ON bank.flags
             REFERENCING NEW TABLE AS new EXECUTE FUNCTION note()""")
     with psycopg.connect(rig.source_url) as first:
-        first.execute("INSERT INTO flags SELECT n, 'first' FROM generate_series(1, 15000) n")
+        first.execute("INSERT INTO flags SELECT n, 'first' FROM generate_series(1, 9000) n")
         rig.source("UPDATE accounts SET status = 'second' WHERE id = 1")
         first.execute("UPDATE accounts SET status = status || ' then first' WHERE id = 1")
-    rig.interrupt_inside("flags", 15_000)
+    rig.interrupt_inside("flags", 9000)
     rig.assert_equal()
     assert rig.store("SELECT status FROM bank.accounts WHERE id = 1") == [("second then first",)]
-    assert rig.store("SELECT sum(n), count(DISTINCT store_transaction) FROM seen") == [(15_000, 1)]
-    assert rig.revisions() == copied
+    assert rig.store("SELECT sum(n), count(DISTINCT store_transaction) FROM seen") == [(9000, 1)]
+    assert not rig.copied_again()
 
 
-def test_the_source_forgets_only_what_the_store_has(databases):
+def test_the_source_forgets_only_what_the_store_has(databases, java):
     with EngineRig(databases.empty(), databases.store()) as rig:
         rig.follow(BANK, "flags")
         confirmed = (
@@ -153,7 +150,16 @@ def test_the_source_forgets_only_what_the_store_has(databases):
             assert not rig.cross(2000)  # Meanwhile the engine passes on the flag and several heartbeats.
             assert not value(rig.source_url, confirmed, [held])
             rig.stop()
-        copied = rig.revisions()
         rig.start()
         rig.assert_equal()
-        assert rig.revisions() == copied
+        assert not rig.copied_again()
+
+
+@pytest.mark.slow
+def test_a_value_that_stops_the_engine_arrives_by_a_new_copy(databases, java):
+    with EngineRig(databases.empty(), databases.store()) as rig:
+        rig.configure({"decimal.handling.mode": "precise"})
+        rig.follow(BANK, "accounts")
+        rig.source("UPDATE accounts SET balance = 'NaN' WHERE id = 1")
+        rig.assert_equal()
+        assert "public.accounts.balance" in rig.copied_again()

@@ -72,13 +72,15 @@ def engine_config(spec: SourceSpec, name: str, slot: str = "", publication: str 
 def publication_of(spec: SourceSpec) -> str:
     """The publication of the user's connector, which capture watches for gaps."""
     publication = kafka_options(spec).publication
-    if not publication and not is_mysql(spec):
+    if is_mysql(spec):
+        return ""
+    if not publication:
         raise CaptureError(
             "invalid_option",
             f"[sources.{spec.name}.options] does not name the connector's publication.",
             'Add publication = "dbz_publication", or whatever its publication.name is.',
         )
-    return publication or ""
+    return publication
 
 
 def collections(spec: SourceSpec) -> list[tuple[str, str]]:
@@ -125,8 +127,7 @@ def _postgres(spec: SourceSpec, slot: str, publication: str) -> Config:
         "database.password": parts.get("password", ""),
         "database.dbname": parts.get("dbname", parts["user"]),
         **{f"database.{key}": parts[key] for key in _TLS if key in parts},
-        # The driver sets DateStyle and extra_float_digits by itself.
-        "database.options": "-c IntervalStyle=postgres -c bytea_output=hex -c lc_monetary=C",
+        "database.options": " ".join(f"-c {setting}" for setting in settings.OUTPUT),
         "slot.name": slot,
         "publication.name": publication,
     }

@@ -1,6 +1,7 @@
 """Reads a source from the Kafka topics of a Debezium connector that someone else runs."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -28,6 +29,9 @@ FIRST_BARRIER_INTERVAL_S = 0.5
 NEW_TOPICS_INTERVAL_S = 0.25  # While a transaction lacks events.
 WAITING_TRANSACTIONS_MAX = 10_000
 EARLY_EVENTS_MAX = 100_000
+SILENCE_WARNING_S = 60
+
+log = logging.getLogger("onemoment_cdc")
 
 
 class KafkaReader:
@@ -41,6 +45,7 @@ class KafkaReader:
         self._topics: Topics | None = None
         self._assembler: Assembler | None = None
         self._topics_due = 0.0
+        self._silent_s = 0.0
         self._binlog: Binlog | None = None
         if is_mysql(spec):
             from onemoment_cdc.mysql import binlog  # Its driver is an extra.
@@ -157,6 +162,12 @@ class KafkaReader:
         for message in self._topics.messages(timeout_s):
             self._assembler.add(*message)
             received = True
+        self._silent_s = 0 if received else self._silent_s + max(timeout_s, 0)
+        if self._silent_s > SILENCE_WARNING_S:
+            self._silent_s = 0
+            log.warning(
+                'Not even heartbeats come for source "%s". Do its connector and Kafka run?', self._spec.name
+            )
         return received
 
     def _await_barrier(self, topics: Topics) -> tuple[int, int]:

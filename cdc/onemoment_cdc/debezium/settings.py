@@ -6,6 +6,9 @@ from onemoment_cdc.debezium.values import PLACEHOLDER
 
 JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
 
+# PostgreSQL's settings for the text that Debezium parses. Its driver pins only DateStyle.
+OUTPUT = ("extra_float_digits=3", "IntervalStyle=postgres", "bytea_output=hex", "lc_monetary=C")
+
 
 @dataclass(frozen=True)
 class Rule:

@@ -32,6 +32,10 @@ def connector_problems(
 def setting_problems(spec: SourceSpec, config: Config, tables: Sequence[TableShape]) -> list[CaptureError]:
     rules = settings.MYSQL if is_mysql(spec) else settings.POSTGRES
     problems = list(_broken(config, rules))
+    pinned = config.get("database.options", "").lower()
+    if not is_mysql(spec) and (loose := [each for each in settings.OUTPUT if each.lower() not in pinned]):
+        message = "database.options leaves the source's own output settings in force, which may round values."
+        problems.append(_problem(message, f"Add to it: {' '.join(f'-c {each}' for each in loose)}"))
     try:
         problems += _left_out(spec, config, tables)
     except re.error as error:

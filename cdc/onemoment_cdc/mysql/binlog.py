@@ -134,13 +134,12 @@ class Binlog:
             **{f"{quoted(table.schema)}.*": ["LOCK TABLES"] for table in self._spec.tables},
             quoted(database, HEARTBEAT_TABLE): ["CREATE", "SELECT", "INSERT", "UPDATE", "DELETE", "DROP"],
         }
-        user, _, host = self._source.rows("SELECT CURRENT_USER()")[0][0].rpartition("@")
         problems = []
         for target, privileges in needed.items():
             scopes = {"*.*", target, target.rpartition(".")[0] + ".*"}
             has = set().union(*(held.get(scope, ()) for scope in scopes))
             if "ALL PRIVILEGES" not in has and (missing := ", ".join(p for p in privileges if p not in has)):
-                fix = f"GRANT {missing} ON {target} TO {quoted(user)}@{quoted(host)};"
+                fix = f"GRANT {missing} ON {target} TO {self._source.account()};"
                 message = f'The user of source "{self._spec.name}" lacks {missing} on {target}.'
                 problems.append(CaptureError("missing_privilege", message, fix_sql=fix))
         return problems

@@ -4,7 +4,9 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from onemoment_cdc.errors import CaptureError
 from onemoment_cdc.mysql.connection import Connection
 from onemoment_cdc.mysql.types import Column
 from onemoment_cdc.specs import TableSpec
@@ -45,7 +47,7 @@ def read_tables(source: Connection, specs: Sequence[TableSpec]) -> dict[str, Tab
             table.columns.append(Column(*column))
             table.key += [column[0]] * is_key
     pattern = "|".join(re.escape(f"{spec.schema}/{spec.name}") for spec in specs)
-    for path, *storage in source.rows(_STORAGE, [f"^({pattern})(#p#.*)?$"]):
+    for path, *storage in _storage(source, f"^({pattern})(#p#.*)?$"):
         schema, _, name = path.partition("#p#")[0].partition("/")
         if table := tables.get((schema, name)):
             table.storage.append(storage)
@@ -57,6 +59,16 @@ def read_tables(source: Connection, specs: Sequence[TableSpec]) -> dict[str, Tab
             if table := tables.get((schema, name)):
                 table.unlogged_cascades.append(constraint)
     return {name: table for (_, name), table in tables.items()}
+
+
+def _storage(source: Connection, pattern: str) -> list[tuple[Any, ...]]:
+    try:
+        return source.rows(_STORAGE, [pattern])
+    except CaptureError as error:
+        if error.code != "missing_privilege":
+            raise
+        fix = f"GRANT PROCESS ON *.* TO {source.account()};"
+        raise CaptureError(error.code, error.message, "It is how we notice TRUNCATE.", fix_sql=fix) from error
 
 
 def server_id(source: Connection) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import pymysql
 
 from onemoment_cdc.errors import CaptureError
-from onemoment_cdc.mysql.names import Address
+from onemoment_cdc.mysql.names import Address, quoted
 from onemoment_cdc.specs import SourceSpec
 
 CONNECT_TIMEOUT_S = 10
@@ -53,6 +53,11 @@ class Connection:
             raise CaptureError("source_setting", message, "Start it with log_bin.")
         file, offset, _, _, gtids = rows[0]
         return file, int(offset), gtids.replace("\n", "")
+
+    def account(self) -> str:
+        """Our user, as GRANT names it."""
+        user, _, host = self.rows("SELECT CURRENT_USER()")[0][0].rpartition("@")
+        return f"{quoted(user)}@{quoted(host)}"
 
     def close(self) -> None:
         if self._open is not None:

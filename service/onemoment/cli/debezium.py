@@ -1,7 +1,9 @@
 """`onemoment debezium`: the configuration of a connector whose Kafka topics we read."""
 
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,7 +36,8 @@ def config(
     """Print the connector's configuration, for PUT /connectors/NAME/config at Kafka Connect."""
     from onemoment_cdc.debezium.config import connect_config
 
-    settings = connect_config(_spec(project, source))
+    with _source(project, source) as spec:
+        settings = connect_config(spec)
     if not with_password:
         settings.pop("database.sslpassword", None)
         settings["database.password"] = PASSWORD_REFERENCE
@@ -51,11 +54,10 @@ def validate(
     from onemoment_cdc.debezium.connect_api import fetch_config
     from onemoment_cdc.debezium.validation import connector_problems
 
-    spec = _spec(project, source)
-    given = (
-        fetch_config(connector) if connector.startswith(("http://", "https://")) else _read(Path(connector))
-    )
-    if problems := connector_problems(spec, given):
+    with _source(project, source) as spec:
+        is_url = connector.startswith(("http://", "https://"))
+        problems = connector_problems(spec, fetch_config(connector) if is_url else _read(Path(connector)))
+    if problems:
         raise OnemomentError(
             "connector_setting",
             "\n  ".join([f'The connector does not suit source "{source}":', *map(str, problems)]),
@@ -64,9 +66,11 @@ def validate(
     typer.echo(f'The connector suits source "{source}".')
 
 
-def _spec(folder: Path, name: str) -> "SourceSpec":
+@contextlib.contextmanager
+def _source(folder: Path, name: str) -> Iterator["SourceSpec"]:
     from onemoment.project.load import load_project
     from onemoment.runtime.sources import spec_of
+    from onemoment_cdc import CaptureError
 
     sources = load_project(folder).sources
     if name not in sources:
@@ -78,7 +82,10 @@ def _spec(folder: Path, name: str) -> "SourceSpec":
             f'Source "{name}" is read with "{spec.reader}", which needs no connector of yours.',
             'Set reader = "kafka" and the option bootstrap_servers.',
         )
-    return spec
+    try:
+        yield spec
+    except CaptureError as error:
+        raise OnemomentError(error.code, error.message, error.hint) from error
 
 
 def _read(path: Path) -> dict[str, Any]:

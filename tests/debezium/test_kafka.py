@@ -1,0 +1,97 @@
+"""What can go wrong between someone else's connector and us."""
+
+import contextlib
+
+import pytest
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from onemoment_cdc import inspect_source
+from onemoment_cdc.debezium.kafka import KafkaReader
+from onemoment_cdc.errors import CaptureError
+from tests.capture.rig import BANK
+from tests.debezium.rigs import ConnectorRig
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.jvm
+
+
+@pytest.fixture
+def rig(databases, connect):
+    with ConnectorRig(databases.empty(), databases.store(), connect) as made:
+        yield made
+
+
+@pytest.fixture
+def admin(connect):
+    return AdminClient({"bootstrap.servers": connect.bootstrap})
+
+
+def test_a_stream_without_transaction_metadata_is_refused_naming_the_setting(rig):
+    rig.configure({"provide.transaction.metadata": "false"})
+    rig.source(BANK)
+    rig.declare("flags")
+    rig.start_connector()
+    with contextlib.closing(KafkaReader(rig.spec, "", rig.store_url)) as reader:
+        with pytest.raises(CaptureError, match=r"provide\.transaction\.metadata=true") as refusal:
+            reader.start_over()
+        assert refusal.value.code == "no_transaction_metadata"
+
+
+def test_d3_debeziums_defaults_give_wrong_rows_and_are_refused(rig):
+    rig.configure({"value.converter.replace.null.with.default": "true", "skipped.operations": "t"})
+    rig.configure({"publication.autocreate.mode": "disabled"})
+    rig.source("CREATE PUBLICATION for_debezium FOR ALL TABLES")
+    rig.follow(f"{BANK} ALTER TABLE flags ALTER kind SET DEFAULT 'low'", "accounts", "flags")
+    rig.source("INSERT INTO flags VALUES (1, NULL); TRUNCATE accounts")
+    rig.catch_up()
+    assert rig.store("SELECT kind, (SELECT count(*) FROM bank.accounts) FROM bank.flags") == [("low", 10)]
+
+    rig.spec.options["connector_url"] = rig.connect.url + rig.path
+    assert [problem.hint for problem in inspect_source(rig.spec)] == [
+        "Set skipped.operations=none.",
+        "Set value.converter.replace.null.with.default=false.",
+    ]
+
+
+def test_messages_that_kafka_dropped_unread_mean_a_new_copy(rig, admin):
+    rig.configure({"topic.creation.default.partitions": "1"})
+    rig.follow(BANK, "flags")
+    rig.stop()
+    rig.source("INSERT INTO flags VALUES (1, 'fraud')")
+    topic = f"{rig.prefix}.public.flags"
+
+    def dropped():
+        if topic not in admin.list_topics(timeout=60).topics:
+            return False
+        [deleting] = admin.delete_records([TopicPartition(topic, 0, -1)]).values()
+        return deleting.exception() is None and deleting.result().low_watermark
+
+    until(dropped, "the flag's message to be dropped")
+    rig.start()
+    rig.assert_equal()
+    assert f"no longer holds the messages of {topic}" in rig.copied_again()
+
+
+@pytest.mark.slow
+def test_a_connector_that_skipped_ahead_means_a_new_copy(rig):
+    rig.follow(BANK, "flags")
+    rig.connect.call("PUT", f"{rig.path}/stop")
+    slot = "SELECT slot_name FROM pg_replication_slots WHERE database = current_database() AND NOT active"
+    [(name,)] = until(lambda: rig.source(slot), "the connector to stop")
+    rig.source("SELECT pg_drop_replication_slot(%s)", [name])
+    rig.connect.call("DELETE", f"{rig.path}/offsets")
+    rig.source("INSERT INTO flags VALUES (1, 'never sent')")
+    rig.connect.call("PUT", f"{rig.path}/resume")
+    rig.start_connector()
+    rig.assert_equal()
+    assert "started over" in rig.copied_again()
+
+
+def test_a_split_transaction_topic_and_a_missing_publication_are_refused(rig, admin):
+    [creating] = admin.create_topics([NewTopic(f"{rig.prefix}.transaction", 2)]).values()
+    creating.result()
+    rig.source(BANK)
+    spec = rig.listing("flags")
+    until(lambda: len(inspect_source(spec)) == 2, "the broker to list the topic")
+    assert [problem.code for problem in inspect_source(spec)] == ["not_published", "transaction_topic_split"]
