@@ -32,9 +32,13 @@ BEGIN
         -- The store's own rows are current up to a moment no later than the snapshot.
         _taken := CASE current_setting('transaction_isolation')
             WHEN 'read committed' THEN statement_timestamp() ELSE transaction_timestamp() END;
+        IF pg_is_in_recovery() THEN  -- A standby may be any distance behind its own clock.
+            _taken := coalesce((SELECT at FROM onemoment.pulse), 'epoch');
+        END IF;
         _as_of := least(_as_of, _taken);
         SELECT _sources || coalesce(jsonb_object_agg(
-                   source, jsonb_build_object('commit_time', _taken, 'position', NULL, 'lag_ms', 0)), '{}')
+                   source, jsonb_build_object('commit_time', _taken, 'position', NULL, 'lag_ms', CASE
+                       WHEN pg_is_in_recovery() THEN greatest(0, date_part('epoch', _now - _taken) * 1000)::bigint ELSE 0 END)), '{}')
         INTO _sources FROM jsonb_array_elements_text(_needs -> 'in_place') source;
     END IF;
     RETURN jsonb_build_object('as_of', _as_of, 'sources', _sources,

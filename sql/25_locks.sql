@@ -37,7 +37,12 @@ BEGIN
             FOR _n IN 0 .. TG_NARGS - 1 BY 2 LOOP
                 _subject := CASE WHEN TG_ARGV[_n] LIKE ':%' THEN _row ->> substr(TG_ARGV[_n], 2) ELSE TG_ARGV[_n] END
                     || ':' || (_row ->> TG_ARGV[_n + 1]);
-                IF _subject <> ALL (_locked) THEN
+                IF _subject <> ALL (_locked) AND _row = to_jsonb(OLD) THEN
+                    -- The row may date from before its card changed owners. The attempt starts again with this lock too.
+                    RAISE SQLSTATE 'OM004' USING DETAIL = _subject, MESSAGE = format(
+                        'subject_not_locked: The action changes rows of state.%s for several subjects that are not its own.',
+                        TG_TABLE_NAME);
+                ELSIF _subject <> ALL (_locked) THEN
                     PERFORM onemoment.fail(500, 'subject_not_locked',
                         format('The action writes a row of state.%s for %s, which is not among its subjects.',
                             TG_TABLE_NAME, _subject),

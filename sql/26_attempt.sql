@@ -25,6 +25,16 @@ BEGIN
             WHERE refused.id = _refused AND later.outcome = 'committed' AND later.attempted_at > refused.attempted_at);
 END $$;
 
+-- An `unavailable` refusal can be both sent again by its agent and replayed by an operator.
+CREATE OR REPLACE FUNCTION onemoment.was_replayed(_attempt onemoment.ledger)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM onemoment.ledger refused
+        WHERE receipt = _attempt.receipt AND idempotency_key = _attempt.idempotency_key AND agent = _attempt.agent
+          AND EXISTS (SELECT FROM onemoment.ledger WHERE replay_of = refused.id AND outcome = 'committed' OFFSET 0));
+END $$;
+
 -- For the ledger: sorted, and without the acting agent, which is locked but is not what was acted on.
 CREATE OR REPLACE FUNCTION onemoment.acted_on(_subjects text[], _agent text)
 RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
@@ -43,6 +53,8 @@ RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     _view jsonb := onemoment.view_of(_receipt.reads);
     _subjects text[];
+    _former text[] := '{}';  -- Other subjects, whose rows of state the writes turned out to change.
+    _subject text;
     _rows text[];
     _clock timestamptz;
     _check jsonb;
@@ -56,7 +68,7 @@ BEGIN
             _subjects := onemoment_project.subjects(_attempt.action, _values, _view);
             _attempt.subjects := onemoment.acted_on(_subjects, _attempt.agent);
             -- Replays of one refusal queue on it too: its action may have no subject.
-            _subjects := _subjects || onemoment.subjects_of('replay', to_jsonb(_attempt.replay_of));
+            _subjects := _subjects || onemoment.subjects_of('replay', to_jsonb(_attempt.replay_of)) || _former;
             PERFORM onemoment.lock_subjects(_subjects);
             IF EXISTS (SELECT FROM onemoment.intents WHERE subjects && _subjects) THEN
                 IF _may_wait THEN
@@ -76,6 +88,10 @@ BEGIN
             IF _attempt.replay_of IS NOT NULL AND onemoment.is_superseded(_attempt.replay_of) THEN
                 _refusal := onemoment.refusal('rule', 'superseded',
                     'A later attempt at this action on this subject has succeeded, or the refusal was dismissed.');
+            ELSIF onemoment.was_replayed(_attempt) THEN
+                _refusal := onemoment.refusal('rule', 'superseded',
+                    'An operator replayed this attempt, and it succeeded then. Nothing more was written.')
+                    || '{"final": true}';
             END IF;
             EXIT WHEN _refusal IS NOT NULL;
 
@@ -109,6 +125,15 @@ BEGIN
         EXCEPTION
             WHEN SQLSTATE 'OM001' THEN  -- Leaving the block lets go of the locks, so the next try can sort anew.
                 _refusal := onemoment.refusal_for_error('55P03', '');
+            WHEN SQLSTATE 'OM004' THEN
+                GET STACKED DIAGNOSTICS _subject = PG_EXCEPTION_DETAIL;
+                _former := _former || _subject;
+                _refusal := onemoment.refusal_for_error(SQLSTATE, SQLERRM);
+            WHEN query_canceled THEN  -- Not among OTHERS. No timeout is left now, so nothing is read again.
+                _refusal := onemoment.refusal('unavailable', 'busy',
+                    'The action ran out of time. Nothing was written. Try again.');
+                _check := '{"fresh": {}}';
+                EXIT;
             WHEN OTHERS THEN
                 _refusal := onemoment.refusal_for_error(SQLSTATE, SQLERRM);
                 EXIT;

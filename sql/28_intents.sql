@@ -30,6 +30,11 @@ BEGIN
         onemoment.verdict(_declared, onemoment.changes(_declared -> 'depends_on', _intent -> 'view', _found -> 'view'),
             _found -> 'guards', _intent -> 'overridden'),
         CASE WHEN _declared ? 'effects' THEN onemoment.effect_refusal(_declared, _intent -> 'effect', _found -> 'effect') END,
+        -- The intent holds off only the subjects of the store's check: a card may have changed owners since.
+        CASE WHEN NOT onemoment_project.subjects(_intent ->> 'action', _intent -> 'values', _found -> 'view')
+                <@ onemoment_project.subjects(_intent ->> 'action', _intent -> 'values', _intent -> 'view')
+            THEN onemoment.refusal('unavailable', 'busy',
+                'What this action is about changed hands while it ran. Nothing was written. Try again.') END,
         'null');
 END $$;
 

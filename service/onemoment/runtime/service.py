@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 from onemoment.core import Core
+from onemoment.core.pulse import beat_forever
 from onemoment.errors import OnemomentError
 from onemoment.limits import Limits
 from onemoment.ops import bulk
@@ -52,6 +53,7 @@ async def running(project: Project, store_url: str, limits: Limits | None = None
         jobs += [partial(core.source_writer.recover, name) for name in barriers]
         jobs += [partial(bulk.work_forever, core), partial(prune_forever, store, project, retention)]
         jobs += [partial(sample_lag_forever, store)] if barriers else []
+        jobs.append(partial(beat_forever, store))
         if project.views:
             from onemoment.views.refresh import refresh_forever
 

@@ -1,0 +1,24 @@
+"""`onemoment`, with a protection that lives in Python removed for as long as a file of its name exists."""
+
+import os
+from pathlib import Path
+
+from onemoment.cli import main
+from onemoment.core.catch_up import CatchUp
+from onemoment.core.source_transaction import SourceWork
+
+
+def make_removable(name, owner, method):
+    original = getattr(owner, method)
+    switch = Path(os.environ["REMOVED_PROTECTIONS"]) / name
+
+    async def unless_removed(*arguments):
+        return None if switch.exists() else await original(*arguments)
+
+    setattr(owner, method, unless_removed)
+
+
+if __name__ == "__main__":
+    make_removable("barrier", CatchUp, "behind")
+    make_removable("check at the source", SourceWork, "_refuse_if_due")
+    main()
