@@ -59,8 +59,8 @@ async def test_m5_a_client_and_its_receipt_outlive_a_restart(service, bank, acco
     assert bank.commits(account) == 1
 
 
-def test_workers_share_counts_are_replaced_and_do_not_outlive_the_service(service, bank):
-    with Service(bank, "--workers", "2") as several:
+def test_workers_share_counts_are_replaced_and_do_not_outlive_the_service(service, bank, tmp_path):
+    with Service(bank, "--workers", "2", TMPDIR=str(tmp_path)) as several:
         several.ready()
         parent = psutil.Process(several.process.pid)
 

@@ -1,6 +1,7 @@
 """Each limit at its bound and just past it, and many callers at once."""
 
 import json
+import socket
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,8 @@ from hypothesis import strategies as st
 
 from onemoment.errors import OnemomentError
 from onemoment.http.limits import RateLimit
+from onemoment.http.listener import allow_many_connections
+from onemoment.http.protocol import HEADER_BYTES_MAX
 from onemoment.limits import Limits
 from onemoment.schemas.requests import BODY_BYTES_MAX, NESTING_MAX, check_json_text
 from tests.doors.service import problem, status_of
@@ -30,6 +33,14 @@ def test_body_size(service, send):
 
 def test_a_body_declared_too_large_is_refused_before_it_is_sent(service):
     assert status_of(service.send_raw(ECHO, b"", length=10**12)) == 413
+
+
+@pytest.mark.parametrize(("excess", "status"), [(0, 200), (1, 431)])
+def test_header_size(service, excess, status):
+    head = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nPadding: ".ljust(HEADER_BYTES_MAX - 4 + excess, b"x")
+    connection = socket.create_connection(("127.0.0.1", service.port), timeout=60)
+    connection.sendall(head + b"\r\n\r\n")
+    assert status_of(connection) == status
 
 
 def test_nesting(service):
@@ -80,6 +91,7 @@ def test_a_rate_allows_its_burst_then_refills_for_each_agent():
 
 
 def test_a_thousand_agents_at_once_are_all_served(service, bank):
+    allow_many_connections()
     with bank.holding_reads():  # So that all thousand are in flight together.
         callers = [service.send_read(1, f"Onemoment-Agent: agent {n}\r\n") for n in range(1_000)]
         assert service.http.get("/healthz").status_code == 200

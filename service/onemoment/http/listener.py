@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import resource
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 from onemoment.errors import OnemomentError
 
 BACKLOG = 4_096
+_OPEN_FILES = 10_240  # The most that macOS grants.
 _DRAINED_BYTES_MAX = 1024 * 1024
 _STARTING = {
     "type": "urn:onemoment:error:not_ready",
@@ -22,7 +24,16 @@ _STARTING = {
 }
 
 
+def allow_many_connections() -> None:
+    """The usual soft limit of 1,024 open files, or 256, is less than the requests that we admit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 def listen(host: str, port: int) -> socket.socket:
+    allow_many_connections()
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=BACKLOG)

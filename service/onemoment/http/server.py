@@ -11,6 +11,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from onemoment.http.listener import BACKLOG
+from onemoment.http.protocol import BoundedHeaders
 from onemoment.http.settings import Settings
 
 _KEEP_ALIVE_S = 75  # Longer than clients and load balancers keep theirs, so that they close first.
@@ -26,7 +27,7 @@ async def serve_until(stop: asyncio.Event, app: FastAPI, listener: socket.socket
     """After `stop`, accept nothing new and give running requests `shutdown_timeout_ms` to finish."""
     config = uvicorn.Config(
         app,
-        http="httptools",
+        http=BoundedHeaders,
         ws="none",
         lifespan="on",
         interface="asgi3",

@@ -1,0 +1,48 @@
+"""uvicorn's HTTP/1.1, with the bound on headers that its fast parser lacks."""
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from onemoment.errors import OnemomentError
+from onemoment.http.problems import MEDIA_TYPE, problem
+
+HEADER_BYTES_MAX = 64 * 1024
+
+
+class BoundedHeaders(HttpToolsProtocol):
+    """Counts the bytes since the parser last gave something up, which bounds trailers too."""
+
+    _room = HEADER_BYTES_MAX
+
+    def data_received(self, data: bytes) -> None:
+        while len(data) > self._room:
+            if not self._room:
+                self._refuse()
+                return
+            fitting, data, self._room = data[: self._room], data[self._room :], 0
+            super().data_received(fitting)
+            if self.transport.is_closing():
+                return
+        self._room -= len(data)
+        super().data_received(data)
+
+    def on_headers_complete(self) -> None:
+        self._room = HEADER_BYTES_MAX
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._room = HEADER_BYTES_MAX
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._room = HEADER_BYTES_MAX
+        super().on_message_complete()
+
+    def _refuse(self) -> None:
+        message = f"The request line and headers are longer than {HEADER_BYTES_MAX} bytes."
+        body = problem(OnemomentError("headers_too_large", message, "Send less.", status=431)).body
+        head = (
+            "HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n"
+            f"content-type: {MEDIA_TYPE}\r\ncontent-length: {len(body)}\r\n\r\n"
+        )
+        self.transport.write(head.encode() + body)
+        self.transport.close()
