@@ -177,3 +177,8 @@ def test_a_file_in_a_legacy_encoding_is_named(tmp_path):
 )
 def test_a_writes_lock_is_derived_or_asked_for(write, lock):
     assert (outline(write).lock, outline(write).needs_lock) == (lock, True)
+
+
+def test_a_mysql_sources_tables_are_in_its_urls_database(monkeypatch):
+    monkeypatch.setenv("BANK_URL", "mysql://reader@localhost:3306/bank?ssl=1")
+    assert {table.schema for table in load_project(FIRST_PROJECT).sources["bank"].tables} == {"bank"}

@@ -14,7 +14,10 @@ def read_source(entry: Settings) -> Source:
     if entry.name in _TAKEN_SCHEMAS or entry.name.startswith(("onemoment", "pg_")):
         message = f'A source cannot be named "{entry.name}": the store uses that schema.'
         entry.problems.add(entry.place(), "reserved_name", message, "Name it after the system it is.")
-    schema = entry.get("schema", str, "public")
+    url = entry.expand("url", entry.required("url", "${SOURCE_URL}"))
+    # What PostgreSQL calls a schema, MySQL calls a database.
+    home = url.partition("?")[0].rpartition("/")[2] if url.startswith("mysql") else "public"
+    schema = entry.get("schema", str, home)
     tables: dict[str, SourceTable] = {}
     for listed in entry.get("tables", list, []):
         if table := _read_table(entry, listed, schema):
@@ -26,7 +29,7 @@ def read_source(entry: Settings) -> Source:
         entry.wrong("tables", "missing_key", "lists no table.", 'Add: tables = ["accounts"]')
     return Source(
         name=entry.name,
-        url=entry.expand("url", entry.required("url", "${SOURCE_URL}")),
+        url=url,
         tables=tuple(tables.values()),
         place=entry.place(),
         schema=schema,
