@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 import psycopg
-from psycopg import pq
+from psycopg import generators, pq
 
 from onemoment.project.model import Statement
 from onemoment.project.problems import Place, Problems
@@ -58,13 +58,20 @@ def describe(connection: psycopg.Connection, sql: str) -> list[Column]:
     """The statement's result columns. Raises psycopg.Error, inside a savepoint, if it is invalid."""
     with connection.transaction():
         encoding = connection.info.encoding
-        result = connection.pgconn.prepare(b"", sql.encode(encoding))
+        connection.pgconn.send_prepare(b"", sql.encode(encoding))
+        result = _result(connection)
         if result.status == pq.ExecStatus.FATAL_ERROR:
             raise psycopg.errors.error_from_result(result, encoding)
-        result = connection.pgconn.describe_prepared(b"")
+        connection.pgconn.send_describe_prepared(b"")
+        result = _result(connection)
         fields = range(result.nfields)
         types = connection.execute(_TYPE_NAMES, [[result.ftype(n) for n in fields]]).fetchall()
         return [Column((result.fname(n) or b"").decode(encoding), types[n][0]) for n in fields]
+
+
+def _result(connection: psycopg.Connection) -> pq.abc.PGresult:
+    # libpq's blocking calls keep the GIL, which would freeze the event loop behind a slow server.
+    return connection.wait(generators.execute(connection.pgconn))[0]
 
 
 def report(error: psycopg.Error, statement: Statement, sql: str, problems: Problems, where: str = "") -> None:
