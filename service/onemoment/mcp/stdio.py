@@ -67,5 +67,8 @@ class StdioSession:
 
     async def _talk(self) -> None:
         server = mcp_server(lambda: asyncio.shield(self._tools))
-        async with stdio_server(_Lines(self._incoming), anyio.wrap_file(self._outgoing)) as streams:
-            await server.run(*streams, server.create_initialization_options())
+        async with stdio_server(_Lines(self._incoming), anyio.wrap_file(self._outgoing)) as (
+            reading,
+            writing,
+        ):
+            await server.run(reading, writing, server.create_initialization_options())
