@@ -72,17 +72,17 @@ async def test_an_outage_of_the_model_shows_in_the_stamp_and_heals(cases, endpoi
     await stamped(cases, lambda stamp: stamp == {"behind": 0})
 
 
-async def test_several_workers_embed_each_text_once(cases, endpoint):
+async def test_several_workers_embed_each_text_once_and_hybrid_search_finds_one_of_many(cases, endpoint):
     others = [asyncio.create_task(embed_forever(cases.store_url, cases.core.project)) for _ in range(2)]
     try:
-        cases.source("INSERT INTO cases (id, body) SELECT n, 'case ' || n FROM generate_series(5, 504) n")
-        await ask(cases, "card")
+        cases.source("INSERT INTO cases (id, body) SELECT n, 'case ' || n FROM generate_series(5, 1104) n")
+        assert ids(await ask(cases, "the case 777", "blended"))[0] == 777
     finally:
         for task in others:
             task.cancel()
         await asyncio.wait(others)
     assert sorted(text for _, text in endpoint.seen if text.startswith("case ")) == sorted(
-        f"case {n}" for n in range(5, 505)
+        f"case {n}" for n in range(5, 1105)
     )
 
 

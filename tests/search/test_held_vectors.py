@@ -3,11 +3,16 @@
 import json
 import math
 
+import psycopg
 import pytest
 
 from onemoment.errors import OnemomentError
+from onemoment.runtime.setup import set_up
+from onemoment.search.indexer import Indexer
+from onemoment.search.models import name_model
 from tests.search.cases import ids, stamp
-from tests.support.projects import live, write_project
+from tests.support.postgres import run
+from tests.support.projects import PATIENT, live, project_at, write_project
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.views_and_state
@@ -81,3 +86,19 @@ async def test_a_bad_vector_holds_back_no_other_row(databases, tmp_path):
         assert ids(await near(cases, (0, 0), embedded=False)) == []
         with pytest.raises(OnemomentError, match="has 3 dimensions"):
             await near(cases, (1, 0, 0), embedded=False)
+
+
+async def test_a_table_that_never_rests_still_gets_its_hnsw_index(databases, tmp_path):
+    url = databases.store()
+    run(url, source(1_100))
+    project = project_at(write_project(tmp_path, FILES), url)
+    set_up(project, url, PATIENT)
+    async with await psycopg.AsyncConnection.connect(url, autocommit=True) as store:
+        indexer = Indexer(store, project, project.search["cases"], name_model(project))
+
+        async def step_after_a_change():
+            await store.execute("UPDATE cases SET embedding[1] = embedding[1] + 1 WHERE id = 1")
+            await indexer.step()
+            return run(url, HNSW)
+
+        await eventually(step_after_a_change, "the HNSW index")

@@ -52,7 +52,8 @@ async def test_s2_texts_and_questions_with_no_direction_are_never_ranked(cases, 
     endpoint.answers = {"zeros": [0] * 64, "nothing": [], "nan": [float("nan")] * 64}
     cases.source(
         "INSERT INTO cases (id, body) VALUES"
-        " (-1, ''), (-2, NULL), (-3, '  '), (-4, 'zeros'), (-5, 'nothing'), (-6, 'nan'), (5, 'fee charged twice')"
+        " (-1, ''), (-2, NULL), (-3, '  '), (-4, 'zeros'), (-5, 'nothing'), (-6, 'nan'),"
+        " (5, 'fee charged twice')"
     )
     cases.source("UPDATE cases SET body = '' WHERE id IN (1, 2, 3)")
     found = await ask(cases, "fee charged twice")

@@ -16,15 +16,18 @@ EVERYTHING = """count(*) AS n, count(amount) AS priced, sum(amount) AS total, av
 VIEWS = {
     "grouped": f"SELECT account, {EVERYTHING} FROM payments GROUP BY account",
     "whole": f"SELECT {EVERYTHING} FROM payments",
-    "windowed": f"SELECT account, {EVERYTHING} FROM payments p WHERE at > :clock - interval '1 hour' GROUP BY 1",
+    "windowed": f"""
+        SELECT account, {EVERYTHING} FROM payments p WHERE at > :clock - interval '1 hour' GROUP BY 1""",
     "filtered": """
-        SELECT upper(category) || '!' AS label, account % 2 AS odd, coalesce(sum(units::bigint * 3), 0) AS tripled,
+        SELECT upper(category) || '!' AS label, account % 2 AS odd,
+               coalesce(sum(units::bigint * 3), 0) AS tripled,
                count(*) FILTER (WHERE units > 2) AS large, max(units) FILTER (WHERE account = 1) AS top,
                sum(took) AS took, avg(took) AS usual, round(100.0 * count(amount) / count(*), 1) AS share
         FROM payments WHERE category IN ('a', 'b') OR units IS NULL
         GROUP BY upper(category), account % 2 HAVING count(*) > 1 AND min(units) IS DISTINCT FROM 0""",
     "flipped": """
-        SELECT count(*) AS n, sum(amount) AS total, count(DISTINCT account) AS accounts, :clock - max(at) AS idle
+        SELECT count(*) AS n, sum(amount) AS total, count(DISTINCT account) AS accounts,
+               :clock - max(at) AS idle
         FROM payments WHERE units <> 1 AND (:clock - interval '30 minutes' <= at AND account IS NOT NULL)""",
     "daily": """
         SELECT day, extract(day FROM day) AS nth, sum(units) AS units

@@ -46,11 +46,13 @@ BEGIN
     WITH taken AS (
         DELETE FROM {changes} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {changes} LIMIT _rows_max)) RETURNING *
     ), changed AS MATERIALIZED (
-        SELECT {keys}, t.since, r.content IS NULL AS absent, r.digest, r.prose,
+        SELECT {keys}, t.since, r.digest IS NULL AS absent, r.digest, r.prose,
                hashtextextended(r.prose COLLATE "C", 0) AS prose_digest,
                EXISTS (SELECT FROM {vectors} v
                        WHERE ({v_keys}) = ({t_keys}) AND v.model = _model AND v.digest = r.digest) AS embedded
-        FROM (SELECT {keys}, min(since) AS since FROM taken GROUP BY {keys}) t LEFT JOIN {rows} r USING ({keys})
+        FROM (SELECT {keys}, min(since) AS since FROM taken GROUP BY {keys}) t
+        -- OFFSET 0 has the digest worked out once, not at each use.
+        LEFT JOIN LATERAL (SELECT digest, prose FROM {rows} r WHERE ({r_keys}) = ({t_keys}) OFFSET 0) r ON true
     ), unembedded AS (
         DELETE FROM {vectors} WHERE ({keys}) IN (SELECT {keys} FROM changed WHERE absent)
     ), settled AS (
@@ -78,9 +80,9 @@ CREATE OR REPLACE FUNCTION {batch}(_rows_max integer) RETURNS TABLE (_id bigint,
 LANGUAGE plpgsql STABLE {by_key} AS $body$
 BEGIN
     RETURN QUERY
-    SELECT p.id, coalesce(r.digest, 0), coalesce(r.content, '')
-    FROM (SELECT * FROM {pending} WHERE due_at <= now() ORDER BY due_at LIMIT _rows_max) p
-    LEFT JOIN {rows} r USING ({keys});
+    SELECT t.id, hashtextextended(coalesce(r.content, '') COLLATE "C", 0), coalesce(r.content, '')
+    FROM (SELECT * FROM {pending} WHERE due_at <= now() ORDER BY due_at LIMIT _rows_max) t
+    LEFT JOIN LATERAL (SELECT content FROM {rows} r WHERE ({r_keys}) = ({t_keys}) OFFSET 0) r ON true;
 END
 $body$;
 

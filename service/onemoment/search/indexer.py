@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ _TRIAGE_ROWS_MAX = 2_000
 _TEXTS_PER_BATCH = 64
 _HELD_VECTORS_PER_BATCH = 500
 _VACUUM_AFTER_ROWS = 10_000
+_SETTLE_EVERY_S = 1
 _HNSW_DIMENSIONS_MAX = 4_000
 
 log = logging.getLogger(__name__)
@@ -35,21 +37,22 @@ class Indexer:
         self._model = model
         self._names = names(index.name)
         self._unsettled = True
+        self._settle_at = 0.0
         self._rows_since_vacuum = 0
 
     async def step(self) -> bool:
-        """Do one batch of work. False if there was none for this process to do."""
+        """Do one batch of work. True if more is waiting."""
         state = await self._rows(SQL.fill("has_work", **self._names))
         if not state or state[0][0] != self._model["id"]:
             return False  # A process with a newer project has taken the index over.
         _, changed, due = state[0]
         self._unsettled |= bool(changed or due)
         taken = await self._triage() if changed else 0
-        if taken == _TRIAGE_ROWS_MAX:
+        if taken == _TRIAGE_ROWS_MAX or ((due or taken) and await self._embed_batch()):
             return True
-        if due or taken:
-            return await self._embed_batch() or taken > 0
-        if self._unsettled and not changed:
+        # Not only when idle: a busy table may never be.
+        if self._unsettled and time.monotonic() >= self._settle_at:
+            self._settle_at = time.monotonic() + _SETTLE_EVERY_S
             await self._settle()
         return False
 
@@ -94,6 +97,7 @@ class Indexer:
         return HeldVectors() if self._index.vector else embedder_for(self._project, self._model)
 
     async def _embed_batch(self) -> bool:
+        """True if the batch was full."""
         embedder = await asyncio.to_thread(self._embedder)
         async with self._store.transaction():
             if not await self._lock():
@@ -105,7 +109,7 @@ class Indexer:
             if batch:
                 results = await asyncio.to_thread(_embed_each, embedder, [text for _, _, text in batch])
                 await self._save(batch, results)
-        return bool(batch)
+        return len(batch) == rows_max
 
     async def _save(self, batch: list[Any], results: list[str | TextRejected | None]) -> None:
         from onemoment.search.vectors import dimensions_of
@@ -153,12 +157,13 @@ class Indexer:
         await self.report(problem)
 
     async def _settle(self) -> None:
-        """With nothing due: build the HNSW index, retire earlier models and clear old problems."""
+        """Having caught up: build the HNSW index, retire earlier models and clear old problems."""
         async with self._store.transaction():
             if not await self._lock():
                 return
-            [(dimensions, failing)] = await self._rows(
-                f"SELECT dimensions, (SELECT count(*) FROM {self._names['pending']})"
+            [(dimensions, behind, failing)] = await self._rows(
+                "SELECT dimensions, onemoment.search_behind(name),"
+                f" EXISTS (SELECT FROM {self._names['pending']} WHERE attempts > 0)"
                 " FROM onemoment.search_indexes WHERE name = %s",
                 [self._index.name],
             )
@@ -166,13 +171,13 @@ class Indexer:
                 await self._build_hnsw(size)
             if not failing:
                 await self.report(None)
-        if dimensions.keys() - {self._model["id"]}:
-            await self._retire(dimensions.keys() - {self._model["id"]}, failing)
+        if earlier := dimensions.keys() - {self._model["id"]}:
+            await self._retire(earlier, behind)
         if self._rows_since_vacuum >= _VACUUM_AFTER_ROWS:  # Each read's stamp scans these two.
             await self._store.execute(f"VACUUM {self._names['changes']}, {self._names['pending']}")
             await self._store.execute(f"ANALYZE {self._names['vectors']}, {self._names['words']}")
             self._rows_since_vacuum = 0
-        self._unsettled = False
+        self._unsettled = bool(earlier)
 
     async def _embedded(self, count_max: int) -> int:
         [(count,)] = await self._rows(
@@ -207,9 +212,9 @@ class Indexer:
             )
         )
 
-    async def _retire(self, models: set[str], failing: int) -> None:
-        """Switch reads to the present model, unless it has failed on over 1% of the rows."""
-        if await self._embedded(failing * 99) < failing * 99:
+    async def _retire(self, models: set[str], behind: int) -> None:
+        """Switch reads to the present model, unless over 1% of the rows have no vector from it."""
+        if await self._embedded(behind * 99) < behind * 99:
             return
         async with self._store.transaction():
             switched = await self._lock() and await self._rows(

@@ -26,7 +26,8 @@ def install_search(
 
     An unchanged index keeps its vectors. Rows are read and embedded later, by the worker.
     """
-    installed = dict(store.execute("SELECT name, fingerprint FROM onemoment.search_indexes").fetchall())
+    rows = store.execute("SELECT name, fingerprint FROM onemoment.search_indexes").fetchall()
+    installed: dict[str, str] = dict(rows)
     for name in installed.keys() - project.search.keys():
         _drop(store, name)
     for index in project.search.values():

@@ -119,11 +119,12 @@ class Questions:
         try:
             async with self._pool.connection(_STORE_TIMEOUT_S) as store:
                 # The first vector stored wins, so that every process and every SQL caller ranks alike.
-                [(vector,)] = await (
+                [(stored,)] = await (
                     await store.execute(_REMEMBER, [model["id"], question, vector])
                 ).fetchall()
         except psycopg.Error:
             return vector
+        vector = str(stored)
         self._cache[model["id"], question] = (time.monotonic() + _CACHED_FOR_S, vector)
         if len(self._cache) > CACHED_QUESTIONS_MAX:
             self._cache.popitem(last=False)

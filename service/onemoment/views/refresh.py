@@ -81,8 +81,9 @@ class _Refresher:
             # Autovacuum looks once a minute, and every read would wade through dead changes until then.
             many = self._rows_since_vacuum.pop(name) >= _VACUUM_AFTER_ROWS * 5
             cursor = await store.execute(
-                "SELECT oid::regclass::text, relname = %(prefix)s || 'changes' FROM pg_class WHERE relkind = 'r'"
-                " AND relnamespace = %(schema)s::regnamespace AND starts_with(relname, %(prefix)s)",
+                "SELECT oid::regclass::text, relname = %(prefix)s || 'changes' FROM pg_class"
+                " WHERE relkind = 'r' AND relnamespace = %(schema)s::regnamespace"
+                " AND starts_with(relname, %(prefix)s)",
                 {"schema": SCHEMA, "prefix": part_name(name, "")},
             )
             for table, is_changes in await cursor.fetchall():
