@@ -36,7 +36,8 @@ CREATE TRIGGER dawdle AFTER INSERT ON state.limits EXECUTE FUNCTION dawdle(0.02)
 CREATE TRIGGER dawdle AFTER INSERT ON bank.entries EXECUTE FUNCTION dawdle(0.01);
 """
 _LOG = """
-SELECT lsn::text, data FROM pg_logical_slot_get_changes(current_database(), NULL, NULL, 'include-timestamp', 'on')
+SELECT lsn::text, data
+FROM pg_logical_slot_get_changes(current_database(), NULL, NULL, 'include-timestamp', 'on')
 WHERE data ~ '^(COMMIT|table (public|state)[.])'
 """
 _LEDGER = """

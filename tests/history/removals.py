@@ -18,7 +18,8 @@ class Removal:
 _LOCK = "PERFORM onemoment.lock_subjects(_subjects);"
 _CHECKED = "_refusal := _check -> 'refusal';"
 _FORGET_MARKERS = """
-CREATE FUNCTION forget() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.id := gen_random_uuid(); RETURN NEW; END';
+CREATE FUNCTION forget() RETURNS trigger LANGUAGE plpgsql
+AS 'BEGIN NEW.id := gen_random_uuid(); RETURN NEW; END';
 CREATE TRIGGER forget BEFORE INSERT ON onemoment.applied_actions FOR EACH ROW EXECUTE FUNCTION forget()
 """
 

@@ -95,7 +95,8 @@ async def test_an_attempt_that_runs_out_of_time_is_in_the_ledger(bank, protected
         await until_waiting(bank.store_url)
         # A statement timeout and a cancel raise the same error.
         bank.store(
-            "SELECT pg_cancel_backend(pid) FROM pg_locks WHERE NOT granted AND relation = 'state.limits'::regclass"
+            "SELECT pg_cancel_backend(pid) FROM pg_locks "
+            "WHERE NOT granted AND relation = 'state.limits'::regclass"
         )
         await asyncio.gather(attempt, return_exceptions=True)
     recorded = bank.store("SELECT kind, code FROM onemoment.ledger WHERE agent = %s", [caller.agent])

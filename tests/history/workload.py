@@ -132,7 +132,7 @@ class Workload:
         raise TimeoutError(f"No final answer to {path} {body} with seed {self.history.seed}: {last}")
 
     async def _analyst(self, agents):
-        """Reads in SQL at READ COMMITTED, where only the function's own snapshot holds the sections together."""
+        """Reads in SQL at READ COMMITTED, where only the function's snapshot holds the sections together."""
         dice = self._random("analyst")
         while not all(agent.done() for agent in agents):
             try:

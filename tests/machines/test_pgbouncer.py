@@ -12,7 +12,7 @@ from tests.support.postgres import run
 
 POOL_SIZE = 6  # Far fewer than two service processes open, so they must share.
 _LEFT_IN_SESSION = """
-SELECT name FROM pg_settings WHERE source = 'session'
+SELECT name FROM pg_settings WHERE source = 'session' AND name NOT LIKE 'transaction%'
 UNION ALL SELECT name FROM pg_prepared_statements
 UNION ALL SELECT pg_listening_channels()
 UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()

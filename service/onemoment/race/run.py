@@ -1,0 +1,94 @@
+"""Runs all of one action's races on scratch databases."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onemoment.core import Core
+from onemoment.errors import OnemomentError, suggest
+from onemoment.project.model import Project
+from onemoment.race.changes import Change
+from onemoment.race.derive import derive_changes
+from onemoment.race.racer import AGENT, Racer, Result
+from onemoment.race.related import find_related
+from onemoment.race.scratch import Scratch
+from onemoment.race.tables import Table
+from onemoment.race.undo import Undoable, undoable
+from onemoment.runtime.service import running
+
+COPY_TIMEOUT_S = 600
+
+
+@dataclass(frozen=True)
+class Plan:
+    action: str
+    params: Mapping[str, Any]  # The action's and its contexts' together.
+    changes: Sequence[Change]  # The user's own.
+    rows_per_link: int  # With 0, no change is derived.
+
+    def check(self, project: Project) -> None:
+        if not (action := project.actions.get(self.action)):
+            message = f'There is no action "{self.action}".'
+            raise OnemomentError("unknown_action", message, suggest(self.action, project.actions))
+        known = {**project.context_params_of(action), **action.params}
+        for name in self.params.keys() - known.keys():
+            message = f'Neither "{self.action}" nor its contexts take "{name}".'
+            raise OnemomentError("invalid_parameter", message, suggest(name, known))
+        if not self.rows_per_link and all(change.label == "setup" for change in self.changes):
+            raise OnemomentError(
+                "bad_option", "There is nothing to race.", "Give --changes, or leave out --rows 0."
+            )
+
+
+async def run_races(scratch: Scratch, plan: Plan) -> list[Result]:
+    async with running(scratch.project, scratch.store_url) as core:
+        await _await_copy(core)
+        await core.set_mode(plan.action, "live", AGENT)
+        with contextlib.ExitStack() as stack:
+            captured = list(core.catch_up.barriers)
+            store = stack.enter_context(undoable(scratch.store_url, [*captured, "views"]))
+            databases = {"state": store} | {
+                name: stack.enter_context(undoable(source.url, [])) if name in captured else store
+                for name, source in scratch.project.sources.items()
+            }
+            setup = [change for change in plan.changes if change.label == "setup"]
+            racer = Racer(core, plan.action, plan.params, databases, setup)
+            await _require_commit(racer, "Choose parameters with which it commits, or add a setup block.")
+            changes = [change for change in plan.changes if change.label != "setup"]
+            if plan.rows_per_link:
+                changes += await _derived(core, plan, racer, databases)
+            results = [await racer.race(change) for change in changes]
+            # Otherwise a refusal above may have had nothing to do with its change.
+            await _require_commit(racer, "It did before the races. Does it depend on time, or on the ledger?")
+            return results
+
+
+async def _await_copy(core: Core) -> None:
+    deadline = time.monotonic() + COPY_TIMEOUT_S
+    while waiting := await core.not_ready():
+        if time.monotonic() > deadline:
+            raise OnemomentError("not_ready", " ".join(waiting), "Race on a smaller copy of the data.")
+        await asyncio.sleep(0.05)
+
+
+async def _require_commit(racer: Racer, hint: str) -> None:
+    if (result := await racer.race(None)).outcome == "refused":
+        raise OnemomentError("always_refused", f"The action is refused with no change: {result.reason}", hint)
+
+
+async def _derived(core: Core, plan: Plan, racer: Racer, databases: Mapping[str, Undoable]) -> list[Change]:
+    project = core.project
+    action = project.actions[plan.action]
+    schemas = {(s.name, table.name): table.schema for s in project.sources.values() for table in s.tables}
+    sections = [section for section in project.sections_of(action).values() if not section.search]
+    statements = [s.sql for s in (*sections, *action.guards, *action.effects, *action.locks, *action.writes)]
+    with racer.prepared() as caller:
+        tables = [
+            Table(databases[owner].connection, owner, schemas.get((owner, name), owner), name)
+            for owner, name in core.tables_read[plan.action]
+        ]
+        related = find_related(tables, statements, await racer.placeholders(caller), plan.rows_per_link)
+        return [change for table in tables for change in derive_changes(table, related[table])]
