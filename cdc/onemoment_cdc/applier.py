@@ -41,7 +41,7 @@ class Applier:
         self.position = watermark or 0  # Of the last whole transaction received.
         self.commit_from = 0  # No commit comes before this position.
         self.stop: tuple[int, Callable[[], None]] | None = None  # Commit exactly there, then call that.
-        self._pipeline = Pipeline(store)
+        self._pipeline = Pipeline(store, prepare=True)
         self._names = [lease.source.encode(), lease.holder.encode()]
         self._before_commit = before_commit
         self._after_commit = after_commit
@@ -138,8 +138,8 @@ class Applier:
             return
         self._before_commit()
         statements = self._drain()
-        self._commit_has_rows = bool(statements) and not self._extra
-        if self._commit_has_rows:
+        has_rows = (bool(statements) or self._in_store_transaction) and not self._extra
+        if has_rows:
             crash_point("before_commit")
         statements += self._extra
         previous = None if self._watermark is None else format_position(self._watermark).encode()
@@ -151,6 +151,7 @@ class Applier:
             self.settle()
             self._pipeline.send([advance])
         self._committing = self._watermark = self.position
+        self._commit_has_rows = has_rows
         self._extra = []
         self._uncommitted = self._in_store_transaction = False
 

@@ -1,5 +1,6 @@
 """Connections to PostgreSQL that notice a dead peer within seconds."""
 
+import asyncio
 import select
 from typing import Any
 
@@ -51,3 +52,20 @@ def next_result(connection: pq.abc.PGconn) -> pq.abc.PGresult | None:
 
 def error_of(result: pq.abc.PGresult) -> psycopg.Error:
     return psycopg.errors.error_from_result(result)
+
+
+def resolve(future: asyncio.Future[bool], value: bool) -> None:
+    if not future.done():
+        future.set_result(value)
+
+
+async def readable(fd: int, timeout_s: float) -> bool:
+    loop = asyncio.get_running_loop()
+    ready: asyncio.Future[bool] = loop.create_future()
+    loop.add_reader(fd, resolve, ready, True)
+    timer = loop.call_later(timeout_s, resolve, ready, False)
+    try:
+        return await ready
+    finally:
+        timer.cancel()
+        loop.remove_reader(fd)

@@ -36,6 +36,8 @@ def create_mirror_tables(spec: SourceSpec, store: psycopg.Connection) -> None:
     leader has copied it, whichever process that is. If the mirrors are already as listed, the source may be
     down, or one of its tables unfit: capture reports that, and the other mirrors are still served.
     """
+    if not store.autocommit:
+        store.execute("SELECT")  # Begins the caller's transaction, so that the block below cannot commit.
     with store.transaction():
         store.execute(_INSTALL_LOCK)
         store.execute(SQL["functions"])
@@ -106,4 +108,8 @@ def _describe(spec: SourceSpec) -> Description:
                 "List each under a source of its own; the sources may have the same URL.",
             )
     with contextlib.closing(dialect_for(spec)) as dialect:
-        return dialect.describe(spec.tables)
+        try:
+            return dialect.describe(spec.tables)
+        except psycopg.OperationalError as error:
+            message = f'Source "{spec.name}" stopped answering: {first_line(error)}.'
+            raise CaptureError("source_unreachable", message, "Try again.") from error

@@ -44,7 +44,7 @@ class Follower:
         self._failed_copies = failed_copies
         self._stops: dict[str, str] = {}
         self._fingerprint: str | None = None
-        self._loaded_at = self._described_at = 0.0
+        self._loaded_at = self._recheck_at = 0.0
 
     def reconcile(self) -> None:
         """Stop, alter or ask for a copy of each mirror, as its table now needs. Commits as it goes."""
@@ -77,7 +77,7 @@ class Follower:
         The catalog read here is newer than every change received. So no watermark, and no barrier, passes a
         silent change while the mirror is ready.
         """
-        recheck = self._stops and time.monotonic() > self._described_at + RECHECK_INTERVAL_S
+        recheck = self._stops and time.monotonic() > self._recheck_at
         if not recheck and (fingerprint := self._dialect.fingerprint()) == self._fingerprint:
             return []
         description = self._describe()
@@ -110,9 +110,11 @@ class Follower:
         return Statement(SQL[query], [value.encode() for value in bound])
 
     def _describe(self) -> Description:
+        started = time.monotonic()
         description = self._dialect.describe([mirror.shape.spec for mirror in self.mirrors.values()])
         self._fingerprint = description.fingerprint
-        self._described_at = time.monotonic()
+        # A stopped table may be mended in ways that no fingerprint shows. Looking must not slow the others.
+        self._recheck_at = started + max(RECHECK_INTERVAL_S, (time.monotonic() - started) * 20)
         return description
 
     def _find_stops(self, description: Description) -> dict[str, str]:

@@ -112,6 +112,7 @@ def detach(spec: SourceSpec, store_url: str) -> list[str]:
                     problem = "Its source was detached. It is copied again when the service next starts."
                     distrust(store, spec.name, mirror, problem, stopped=False)
                 store.execute(SQL["forget_position"], names)
+                store.execute("DELETE FROM onemoment.bookmarks WHERE source = %(source)s", names)
         finally:
             store.execute(leases.SQL["release"], names)
     return removed

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import dataclasses
+from pathlib import Path
 
 import psycopg
 from psycopg import sql
 
+from onemoment.embedded.binaries import conda_prefix
 from onemoment_cdc import Barriers, Capture, SourceSpec, TableSpec, create_mirror_tables
 from tests.support.postgres import connect, run, value
 from tests.support.waiting import until
@@ -21,6 +23,13 @@ LARGE_TEXT = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 640) 
 PLAIN_OUTPUT = """
 SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3; SET bytea_output = hex;
 SET TimeZone = 'UTC'
+"""
+READINESS = """
+CREATE TABLE readiness (name text, problem text);
+CREATE FUNCTION note_readiness() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN INSERT INTO public.readiness VALUES (NEW.name, NEW.problem); RETURN NULL; END $$;
+CREATE TRIGGER note AFTER UPDATE ON onemoment.mirrors FOR EACH ROW WHEN (NOT NEW.ready)
+EXECUTE FUNCTION note_readiness()
 """
 
 
@@ -89,12 +98,26 @@ class Rig:
     def problems(self):
         return dict(self.store("SELECT name, problem FROM onemoment.mirrors WHERE NOT ready"))
 
-    def catch_up(self):
+    def catch_up(self, *tables):
+        """Cross a barrier with those mirrors ready, or all of them."""
+
         def caught_up():
             assert self.cross(), (self.store("SELECT problem FROM onemoment.watermarks"), self.problems())
-            return not self.problems()
+            return not [name for name in self.problems() if name in tables or not tables]
 
-        until(caught_up, "every mirror to be ready")
+        until(caught_up, "the mirrors to be ready")
+
+    def until_stopped(self, table):
+        """The problem of a mirror that needs a person."""
+        query = "SELECT problem FROM onemoment.mirrors WHERE name = %s AND stopped AND NOT ready"
+        return until(lambda: self.store(query, [table]), f"{table} to stop")[0][0]
+
+    def watch_readiness(self):
+        self.store(READINESS)
+
+    def was_not_ready(self, table):
+        """The causes recorded since `watch_readiness`, in one text."""
+        return " ".join(p for (p,) in self.store("SELECT problem FROM readiness WHERE name = %s", [table]))
 
     def position(self):
         return value(self.store_url, "SELECT position::text FROM onemoment.watermarks")
@@ -105,10 +128,12 @@ class Rig:
         )
         return value(self.source_url, query)
 
-    def differences(self):
+    def differences(self, *tables):
         """For each mirror that differs, the rows that it lacks and the rows that it should not have."""
         found = {}
         for table in self.spec.tables:
+            if tables and table.name not in tables:
+                continue
             theirs = rows(self.source_url, table.schema, table.name, table.columns)
             ours = rows(self.store_url, self.spec.name, table.name, table.columns)
             if ours != theirs:
@@ -118,9 +143,10 @@ class Rig:
                 )
         return found
 
-    def assert_equal(self):
-        self.catch_up()
-        assert self.differences() == {}
+    def assert_equal(self, *tables):
+        self.catch_up(*tables)
+        differences = self.differences(*tables)
+        assert differences == {}, differences
 
     @contextlib.contextmanager
     def paused(self):
@@ -134,6 +160,18 @@ class Rig:
             "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
         )
         return until(lambda: self.store(waiting), "capture to wait for a lock")[0][0]
+
+
+def patch_child(monkeypatch, folder, code):
+    """Run that code first in each capturing process started from now on, to take a protection away."""
+    (folder / "sitecustomize.py").write_text(code)
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+
+
+def postgres_15():
+    """The programs of the oldest version that we support."""
+    system = Path("/usr/lib/postgresql/15/bin")
+    return system if (system / "postgres").exists() else conda_prefix("plain-15", ["postgresql=15"]) / "bin"
 
 
 def rows(url, schema, table, columns=None):

@@ -44,12 +44,13 @@ class Catalog:
 
     def fingerprint_query(self) -> bytes:
         """A query whose result changes with any catalog row that `describe` read."""
-        found = self._source.execute("SELECT oid FROM pg_publication WHERE pubname = %s", [self._publication])
+        relations = sorted(self._relations)
+        [watched] = self._rows("watched", publication=self._publication, relations=relations)
         query = sql.SQL(_SQL["fingerprint"].decode()).format(
-            relations=sorted(self._relations),
+            relations=relations,
             with_columns=sorted(self._roots | self._types.composites),
             enums=sorted(self._types.enums),
-            publication=(found.fetchone() or [0])[0],
+            **watched._asdict(),
         )
         return query.as_bytes(self._source)
 

@@ -57,16 +57,26 @@ SELECT concat_ws(' ', p.oid, p.xmin,
 FROM pg_publication p, pg_class c
 WHERE p.pubname = %(publication)s AND c.oid = %(oid)s;
 
+-- name: watched
+SELECT coalesce(p.oid, 0) AS publication,
+       EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid) AS by_schema,
+       ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (%(relations)s::oid[]) AND (relhassubclass OR relkind = 'p'))
+           AS parents
+FROM (SELECT) one LEFT JOIN pg_publication p ON p.pubname = %(publication)s;
+
 -- name: fingerprint
--- Runs before every commit in the store. DDL writes a new catalog row, with a new xmin; VACUUM and ANALYZE
--- write in place. The names are literals so that one plan serves every run.
+-- Runs before every commit in the store, so it is lean. DDL writes a new catalog row, with a new xmin, while
+-- VACUUM and ANALYZE write in place. The literals let one plan serve every run, without the parts that do not
+-- apply. There is no ORDER BY: another order only costs one more description.
 SELECT concat(
-    ARRAY(SELECT xmin FROM pg_class WHERE oid = ANY ({relations}::oid[]) ORDER BY oid),
-    ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = ANY ({with_columns}::oid[]) AND attnum > 0
-          ORDER BY attrelid, attnum),
-    ARRAY(SELECT xmin FROM pg_index WHERE indrelid = ANY ({relations}::oid[]) ORDER BY indexrelid),
-    ARRAY(SELECT xmin FROM pg_inherits WHERE inhparent = ANY ({relations}::oid[]) ORDER BY inhrelid),
-    ARRAY(SELECT xmin FROM pg_enum WHERE enumtypid = ANY ({enums}::oid[]) ORDER BY oid),
+    ARRAY(SELECT xmin FROM pg_class WHERE oid = ANY ({relations}::oid[])),
+    ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = ANY ({with_columns}::oid[]) AND attnum > 0),
+    ARRAY(SELECT xmin FROM pg_index WHERE indrelid = ANY ({relations}::oid[])),
     ARRAY(SELECT xmin FROM pg_publication WHERE oid = {publication}::oid),
-    ARRAY(SELECT oid FROM pg_publication_rel WHERE prpubid = {publication}::oid ORDER BY oid),
-    ARRAY(SELECT oid FROM pg_publication_namespace WHERE pnpubid = {publication}::oid ORDER BY oid));
+    ARRAY(SELECT oid FROM pg_publication_rel WHERE prpubid = {publication}::oid),
+    CASE WHEN {by_schema}
+         THEN ARRAY(SELECT oid FROM pg_publication_namespace WHERE pnpubid = {publication}::oid) END,
+    CASE WHEN {parents}::oid[] <> '{{}}'
+         THEN ARRAY(SELECT xmin FROM pg_inherits WHERE inhparent = ANY ({parents}::oid[])) END,
+    CASE WHEN {enums}::oid[] <> '{{}}'
+         THEN ARRAY(SELECT xmin FROM pg_enum WHERE enumtypid = ANY ({enums}::oid[])) END);

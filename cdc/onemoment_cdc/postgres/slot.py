@@ -188,12 +188,13 @@ class Slot:
                 )
 
     def _drop_slot(self) -> bool:
+        """Our own name is ours in any database: the source's URL may have named another before."""
         drop = (
             "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots"
-            " WHERE slot_name = %s AND database = current_database()"
+            " WHERE slot_name = %s AND (database = current_database() OR slot_name = %s)"
         )
         try:
-            return bool(self._source().execute(drop, [self.slot_name]).fetchall())
+            return bool(self._source().execute(drop, [self.slot_name, self._name]).fetchall())
         except psycopg.errors.ObjectInUse:
             self._end_former_leader()
-            return bool(self._source().execute(drop, [self.slot_name]).fetchall())
+            return bool(self._source().execute(drop, [self.slot_name, self._name]).fetchall())

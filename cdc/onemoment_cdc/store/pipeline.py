@@ -26,21 +26,36 @@ def blame(error: psycopg.Error, mirror: str | None) -> Exception:
     return MirrorFailed(mirror, first_line(error))
 
 
+def _is_direct(store: psycopg.Connection) -> bool:
+    """A pooler makes up the process id that it greets us with, and may not keep a prepared statement."""
+    return store.execute("SELECT pg_backend_pid()").fetchone() == (store.info.backend_pid,)
+
+
 class Pipeline:
     """At most one round is in flight. Between rounds the connection may be used as usual."""
 
-    def __init__(self, store: psycopg.Connection) -> None:
+    def __init__(self, store: psycopg.Connection, *, prepare: bool = False) -> None:
         self._connection = store.pgconn
+        self._prepared: dict[bytes, bytes] | None = {} if prepare and _is_direct(store) else None
         self._sent: Sequence[Statement] = ()
 
     def send(self, statements: Sequence[Statement]) -> None:
         assert not self._sent
         self._connection.enter_pipeline_mode()
+        sent = []
         for statement in statements:
-            self._connection.send_query_params(statement.text, statement.values)
+            sent.append(statement)
+            if self._prepared is None:
+                self._connection.send_query_params(statement.text, statement.values)
+                continue
+            if (name := self._prepared.get(statement.text)) is None:
+                name = self._prepared[statement.text] = b"capture_%d" % len(self._prepared)
+                self._connection.send_prepare(name, statement.text)
+                sent.append(statement)  # Preparing has a result of its own.
+            self._connection.send_query_prepared(name, statement.values)
         self._connection.pipeline_sync()
         send_all(self._connection)
-        self._sent = statements
+        self._sent = sent
 
     def settle(self) -> None:
         """Wait for the round in flight. After an error the connection is good only for closing."""

@@ -55,6 +55,10 @@ FROM onemoment.mirrors WHERE source = %(source)s AND shape IS NOT NULL ORDER BY 
 -- name: watermark
 SELECT position::text, problem FROM onemoment.watermarks WHERE source = %(source)s;
 
+-- name: stamp
+SELECT position::text, (extract(epoch FROM commit_time) * 1000)::bigint
+FROM onemoment.watermarks WHERE source = %(source)s AND position IS NOT NULL;
+
 -- name: set_problem
 UPDATE onemoment.watermarks SET problem = %(problem)s
 WHERE source = %(source)s AND problem IS DISTINCT FROM %(problem)s;

@@ -1,0 +1,139 @@
+"""The two followers that the capture benchmarks compare, on a source server and a store server."""
+
+import contextlib
+import json
+import time
+from pathlib import Path
+
+import psycopg
+from psycopg import sql
+
+from onemoment_cdc import Capture, SourceSpec, TableSpec, create_mirror_tables
+from tests.support.postgres import Databases, run, scratch_server, value
+from tests.support.waiting import until
+
+DURABLE = {"fsync": "on", "shared_buffers": "256MB", "max_wal_size": "4GB", "autovacuum": "off"}
+SCHEMA = """
+CREATE SCHEMA bank;
+CREATE TABLE bank.accounts (
+    id bigint PRIMARY KEY, customer_id bigint, status text, credit_limit numeric, balance numeric);
+CREATE TABLE bank.transactions (
+    id bigint PRIMARY KEY, account_id bigint, amount numeric, merchant text, created_at timestamptz);
+CREATE TABLE bank.marks (id bigint PRIMARY KEY, at timestamptz);
+"""
+TABLES = ("accounts", "transactions", "marks")
+INDEX = "transactions (account_id, created_at)"
+ACCOUNTS = 100_000
+FILL_ACCOUNTS = f"""
+INSERT INTO bank.accounts SELECT n, (n + 1) / 2, 'open', 5000, 0 FROM generate_series(1, {ACCOUNTS}) n
+"""
+
+
+def payments(first, last):
+    return f"""
+        INSERT INTO bank.transactions
+        SELECT n, n::bigint * 7919 % {ACCOUNTS} + 1, n % 20000 * 0.01, 'merchant ' || n % 500, now()
+        FROM generate_series({first}, {last}) n"""
+
+
+@contextlib.contextmanager
+def servers():
+    with scratch_server(**DURABLE) as source, scratch_server(**DURABLE) as store:
+        # The launcher would otherwise wait 5 s before starting a subscription's worker again.
+        run(store.url(), "ALTER SYSTEM SET wal_retrieve_retry_interval = '20ms'")
+        run(store.url(), "SELECT pg_reload_conf()")
+        yield source, store
+
+
+class Onemoment:
+    name = "onemoment"
+
+    def __init__(self, source_url, stores, indexes=(INDEX,)):
+        self.url = stores.store()
+        tables = tuple(TableSpec("bank", table) for table in TABLES)
+        self.spec = SourceSpec("bank", source_url, tables, indexes=indexes)
+        with psycopg.connect(self.url) as store:
+            create_mirror_tables(self.spec, store)
+        self.capture = Capture(self.spec, self.url)
+
+    def start(self):
+        self.capture.start()
+
+    def until_copied(self):
+        with psycopg.connect(self.url, autocommit=True) as store:
+            ready = "SELECT bool_and(ready) FROM onemoment.mirrors"
+            until(lambda: store.execute(ready).fetchone()[0], "the first copy", 600)
+
+    def stop(self):
+        self.capture.stop()
+
+    close = stop
+
+
+class Subscription:
+    """With its defaults, which commit asynchronously in the subscriber."""
+
+    name = "subscription"
+
+    def __init__(self, source_url, stores):
+        self.url = stores.empty()
+        run(self.url, f"{SCHEMA}; CREATE INDEX ON bank.{INDEX}")
+        run(source_url, "CREATE PUBLICATION peer FOR TABLES IN SCHEMA bank")
+        create = "CREATE SUBSCRIPTION peer CONNECTION {} PUBLICATION peer WITH (enabled = false)"
+        run(self.url, sql.SQL(create).format(source_url))
+
+    def start(self):
+        run(self.url, "ALTER SUBSCRIPTION peer ENABLE")
+
+    def until_copied(self):
+        with psycopg.connect(self.url, autocommit=True) as store:
+            ready = "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel"
+            until(lambda: store.execute(ready).fetchone()[0], "the first copy", 600)
+
+    def stop(self):
+        run(self.url, "ALTER SUBSCRIPTION peer DISABLE")
+        until(
+            lambda: not value(self.url, "SELECT count(pid) FROM pg_stat_subscription"), "the worker to stop"
+        )
+
+    def close(self):
+        self.stop()
+        run(self.url, "DROP SUBSCRIPTION peer")
+
+
+@contextlib.contextmanager
+def both_followers():
+    """The source's URL and both followers, caught up and stopped."""
+    with servers() as (source, store), Databases(source) as sources, Databases(store) as stores:
+        source_url = sources.empty()
+        run(source_url, f"{SCHEMA}; {FILL_ACCOUNTS}; ANALYZE")
+        with contextlib.ExitStack() as stack:
+            followers = [
+                stack.enter_context(contextlib.closing(kind(source_url, stores)))
+                for kind in (Onemoment, Subscription)
+            ]
+            for follower in followers:
+                follower.start()
+                follower.until_copied()
+                follower.stop()
+                run(follower.url, "ANALYZE")
+            yield source_url, source.bin, followers
+
+
+def mark(source_url):
+    """Commit a row after everything else, and return its id."""
+    return value(source_url, "INSERT INTO bank.marks SELECT count(*) + 1, now() FROM bank.marks RETURNING id")
+
+
+def until_marked(url, number):
+    """The time at which that mark is first seen there."""
+    with psycopg.connect(url, autocommit=True) as store:
+        seen = "SELECT 1 FROM bank.marks WHERE id = %s"
+        until(lambda: store.execute(seen, [number]).fetchone(), f"mark {number}", 600)
+    return time.perf_counter()
+
+
+def save(name, results):
+    path = Path(__file__).parent / "results" / f"{name}.json"
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(results, indent=2) + "\n")

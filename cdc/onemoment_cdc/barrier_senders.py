@@ -1,0 +1,83 @@
+"""Commits a barrier at a source without blocking the event loop."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import psycopg
+from psycopg import pq
+
+from onemoment_cdc.connections import error_of, readable, with_defaults
+from onemoment_cdc.plugins import dialect_for
+from onemoment_cdc.positions import parse_position
+from onemoment_cdc.postgres.connection import SETTINGS, barrier_query, emits_barriers
+from onemoment_cdc.protocols import Dialect
+from onemoment_cdc.specs import SourceSpec
+
+SEND_TIMEOUT_S = 5.0
+
+
+class Moment(NamedTuple):
+    position: int = 0
+    time_ms: int = 0  # On the source's clock, or 0 if unknown.
+
+    def has_reached(self, other: "Moment") -> bool:
+        """Time counts too: a source that was restored gives out positions that we have already passed."""
+        return self.position >= other.position and self.time_ms >= other.time_ms
+
+
+class PostgresSender:
+    """Straight on libpq once connected: this runs on the service's event loop, for every action."""
+
+    def __init__(self, spec: SourceSpec) -> None:
+        self._url = spec.url
+        time_ms = b"floor(date_part('epoch', now()) * 1000)::bigint" if emits_barriers(spec) else b"0"
+        self._prepare = b"PREPARE barrier AS " + barrier_query(spec) + b", " + time_ms
+        self._source: psycopg.AsyncConnection | None = None
+
+    async def send(self) -> Moment:
+        if self._source is None:
+            async with asyncio.timeout(SEND_TIMEOUT_S):
+                self._source = await psycopg.AsyncConnection.connect(
+                    with_defaults(self._url), autocommit=True
+                )
+                await self._source.execute(SETTINGS.encode() + b";" + self._prepare)
+        connection = self._source.pgconn
+        connection.send_query_prepared(b"barrier", None)
+        results = []
+        while True:
+            while connection.is_busy():
+                if not await readable(connection.socket, SEND_TIMEOUT_S):
+                    raise TimeoutError(f"no answer in {SEND_TIMEOUT_S} seconds")
+                connection.consume_input()
+            if (result := connection.get_result()) is None:
+                break
+            if result.status != pq.ExecStatus.TUPLES_OK:  # The commit can fail after the row was sent.
+                raise error_of(result)
+            results.append(result)
+        position, time_ms = (results[0].get_value(0, column) or b"" for column in (0, 1))
+        return Moment(parse_position(position.decode()), int(time_ms))
+
+    async def close(self) -> None:
+        if self._source is not None:
+            source, self._source = self._source, None
+            await source.close()
+
+
+class ThreadSender:
+    """For a dialect whose driver blocks. One thread, so that a close waits for a send that was given up."""
+
+    def __init__(self, spec: SourceSpec) -> None:
+        self._spec = spec
+        self._thread = ThreadPoolExecutor(1, "barrier")
+        self._dialect: Dialect | None = None
+
+    async def send(self) -> Moment:
+        self._dialect = self._dialect or dialect_for(self._spec)
+        async with asyncio.timeout(SEND_TIMEOUT_S):
+            return Moment(await asyncio.wrap_future(self._thread.submit(self._dialect.barrier)))
+
+    async def close(self) -> None:
+        if self._dialect is not None:
+            self._thread.submit(self._dialect.close)
+            self._dialect = None
