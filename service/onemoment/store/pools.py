@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from psycopg_pool import AsyncConnectionPool, PoolTimeout
 from onemoment import exact_json
 from onemoment.errors import OnemomentError
 from onemoment.limits import Limits
+from onemoment.store.one_value import fetch_value
 
 Connection = psycopg.AsyncConnection[Any]
 _PROBE_AFTER_S = 1.0
@@ -56,7 +58,12 @@ class Pool:
         self._answered_at = 0.0
         self.connections: AsyncConnectionPool[Connection] = AsyncConnectionPool(
             url,
-            kwargs={"autocommit": True, "connect_timeout": 5, "prepare_threshold": None},
+            kwargs={
+                "autocommit": True,
+                "client_encoding": "UTF8",
+                "connect_timeout": 5,
+                "prepare_threshold": None,
+            },
             configure=self._configure,
             min_size=1,
             max_size=limits.pool_size,
@@ -101,36 +108,38 @@ class Pool:
 
         A call whose connection was lost is sent again, so the function must be safe to repeat.
         """
-        query = f"SELECT onemoment.{function}({', '.join(['%s'] * len(arguments))})".encode()
+        query = _call_query(function, len(arguments))
         try:
-            values = [exact_json.dumps(argument).decode() for argument in arguments]
+            values = [exact_json.dumps(argument) for argument in arguments]
         except (UnicodeError, RecursionError) as error:
             raise OnemomentError(
                 "invalid_parameter", "A value is not valid JSON text.", "Correct it."
             ) from error
-        tries_left = (
-            self._limits.pool_size + 1
-        )  # After a restart of the store, each pooled connection is dead.
+        tries_left = self._limits.pool_size + 1  # A restart of the store kills each pooled connection.
         while True:
             async with self.connection() as connection:
                 try:
-                    return await self._run(connection, query, values)
-                except psycopg.OperationalError:
+                    reply = await self._run(connection, query, values)
+                except psycopg.Error:
                     tries_left -= 1
                     if not (connection.broken and tries_left):
                         raise
+                else:
+                    self._answered_at = time.monotonic()
+                    return reply
 
-    async def _run(self, connection: Connection, query: bytes, values: list[str]) -> bytes:
+    async def _run(self, connection: Connection, query: bytes, values: list[bytes]) -> bytes:
         if connection.prepare_threshold is not None:
-            cursor = await connection.execute(query, values)
-        else:
-            async with connection.transaction():
-                await connection.execute(f"SET TRANSACTION ISOLATION LEVEL {self._isolation}".encode())
-                await connection.execute(_SET_ALL, [True, exact_json.dumps(self._settings).decode()])
-                cursor = await connection.execute(query, values)
-        self._answered_at = time.monotonic()
-        assert cursor.pgresult is not None
-        return cursor.pgresult.get_value(0, 0) or b"null"
+            return await fetch_value(connection, query, values)
+        async with connection.transaction():
+            await connection.execute(f"SET TRANSACTION ISOLATION LEVEL {self._isolation}".encode())
+            await connection.execute(_SET_ALL, [True, exact_json.dumps(self._settings).decode()])
+            return await fetch_value(connection, query, values)
+
+
+@functools.cache
+def _call_query(function: str, count: int) -> bytes:
+    return f"SELECT onemoment.{function}({', '.join(f'${n + 1}' for n in range(count))})".encode()
 
 
 class Store:

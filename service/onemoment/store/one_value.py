@@ -1,0 +1,73 @@
+"""Sends one statement through libpq itself. A cursor costs as much CPU as the rest of a request."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import psycopg
+from psycopg import pq
+
+_CANCEL_TIMEOUT_S = 5
+
+
+async def fetch_value(
+    connection: psycopg.AsyncConnection[Any], query: bytes, values: Sequence[bytes]
+) -> bytes:
+    """The first value of the result, as text. The connection must be idle and ours alone.
+
+    If the task is cancelled, the statement is too, and the connection is closed.
+    """
+    pgconn = connection.pgconn
+    pgconn.send_query_params(query, values)
+    try:
+        results = await _results(pgconn)
+    except asyncio.CancelledError:
+        with contextlib.suppress(psycopg.Error):
+            await connection.cancel_safe(timeout=_CANCEL_TIMEOUT_S)
+        await connection.close()
+        raise
+    for result in results:  # A failed commit comes after the row.
+        if result.status != pq.ExecStatus.TUPLES_OK:
+            raise psycopg.errors.error_from_result(result)
+    return results[0].get_value(0, 0) or b"null"
+
+
+async def _results(pgconn: pq.abc.PGconn) -> list[pq.abc.PGresult]:
+    loop, socket = asyncio.get_running_loop(), pgconn.socket
+    results: list[pq.abc.PGresult] = []
+    done: asyncio.Future[None] = loop.create_future()
+
+    def advance() -> None:
+        if done.done():
+            return
+        try:
+            if is_sending and not pgconn.flush():
+                loop.remove_writer(socket)
+            pgconn.consume_input()
+            while not pgconn.is_busy():
+                if (result := pgconn.get_result()) is None:
+                    return finish(None)
+                results.append(result)
+        except psycopg.Error as error:
+            finish(error)
+
+    def finish(error: psycopg.Error | None) -> None:
+        # At once: libpq closes a lost connection's socket, and its number may be given out again.
+        stop_watching()
+        done.set_exception(error) if error else done.set_result(None)
+
+    def stop_watching() -> None:
+        loop.remove_reader(socket)
+        if is_sending:
+            loop.remove_writer(socket)
+
+    if is_sending := bool(pgconn.flush()):
+        loop.add_writer(socket, advance)
+    loop.add_reader(socket, advance)
+    try:
+        await done
+    finally:
+        if done.cancelled():
+            stop_watching()
+    return results
