@@ -122,3 +122,27 @@ async def test_state_from_before_a_change_of_owner_is_written_under_both_owners_
         attempt = asyncio.create_task(raise_to(7000))
         await until_waiting(bank.store_url)
     assert (await attempt)["outcome"] == "committed"
+
+
+@pytest.mark.own_database
+@pytest.mark.parametrize("case", ["alone", "with another writer", "with another writer, unprotected"])
+async def test_only_the_agents_own_write_is_excused(bank, monkeypatch, case):
+    card = {"alone": 35, "with another writer": 37}.get(case, 39)
+    caller = Caller("agent", conversation=case)
+    if "unprotected" in case:
+
+        async def sees_nothing(*_):
+            return {}
+
+        monkeypatch.setattr(bank.core.source_writer, "_look_on", sees_nothing)
+    seen = await bank.read("card", {"card": card}, caller)
+    with holding(bank.source_url, "LOCK entries IN SHARE MODE") as other:
+        paying = asyncio.create_task(bank.act("pay_out", seen, {"amount": 10, "tag": "x"}, caller))
+        await until_waiting(bank.source_url)  # Past its check.
+        if case != "alone":
+            other.execute("INSERT INTO entries (account_id, amount) VALUES (%s, -500)", [card])
+    assert (await paying)["outcome"] == "committed"
+
+    # This depends on the card's entries, and uses the receipt from before them.
+    raised = await bank.act("raise_limit", seen, {"amount": 6000, "tag": "x"}, caller)
+    assert raised["outcome"] == ("refused" if case == "with another writer" else "committed")

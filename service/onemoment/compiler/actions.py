@@ -35,8 +35,8 @@ def declaration(scope: Scope, analysed: AnalysedAction, limits: Limits) -> dict[
     }
     if any("clock" in sql_text.placeholders(section.sql) for section in analysed.sections.values()):
         declared["reads_clock"] = True
-    if sum(bool({*other.contexts} & {*action.contexts}) for other in scope.project.actions.values()) > 1:
-        declared["has_siblings"] = True  # Another action could follow this one on the same receipt.
+    if scope.project.has_siblings(action):
+        declared["has_siblings"] = True
     if any("assert_locked" in facts.own_functions or facts.opaque for facts in analysed.facts.values()):
         declared["asserts_locks"] = True
     if action.effects:

@@ -30,6 +30,7 @@ class SourcePlan:
     locks: Query
     check: Query  # One statement, so one snapshot: gives {parts, guards, effect}.
     after: Query  # The parts of the sections that the writes may have changed.
+    has_siblings: bool
     writes: tuple[tuple[Write, Query], ...]  # A query that returns rows gives each as JSON first.
 
 
@@ -94,6 +95,7 @@ def plan_for(
         ),
         check=query(f"SELECT {rows.json_object(check.items())}::text"),
         after=query(f"SELECT {rows.json_object(map(part, changed))}::text"),
+        has_siblings=scope.project.has_siblings(action),
         writes=tuple((write, query(_returning_json(write.sql))) for write in analysed.source.writes),
     )
 

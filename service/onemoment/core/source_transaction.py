@@ -14,6 +14,7 @@ from onemoment.store.pools import Connection
 
 Json = dict[str, Any]
 Judge = Callable[[Json, Json], Awaitable[Json | None]]
+Onlooker = Callable[[str, list[Any]], Awaitable[Json | None]]  # Runs a query outside the transaction.
 
 MARKER_TABLE = """
 CREATE SCHEMA IF NOT EXISTS onemoment;
@@ -43,6 +44,7 @@ _TEXT_TYPES = {psycopg.postgres.types[name].oid for name in ("int8", "numeric")}
 _TEXT_ARRAY_TYPES = {psycopg.postgres.types[name].array_oid for name in ("int8", "numeric")}
 _VOID = 2278
 _TRIES_MAX = 5
+_PART = ("sections", "digests", "truncated")
 
 
 class _Refused(Exception):
@@ -90,8 +92,20 @@ async def claim_and_run(
     return marker
 
 
+async def look_on(connection: Connection, limits: Limits, query: str, arguments: list[Any]) -> Json:
+    """Read as a source write does, in a transaction apart."""
+    async with connection.transaction():
+        await connection.execute(_BEGIN.format_map(vars(limits)).encode())
+        cursor = await psycopg.AsyncRawCursor(connection).execute(query.encode(), arguments)
+        value: Json = exact_json.loads((await cursor.fetchall())[0][0])
+    return value
+
+
 class SourceWork:
-    def __init__(self, connection: Connection, plan: SourcePlan, intent: Json, judge: Judge) -> None:
+    def __init__(
+        self, connection: Connection, plan: SourcePlan, intent: Json, judge: Judge, onlooker: Onlooker
+    ) -> None:
+        self._onlooker = onlooker
         self._connection = connection
         self._plan = plan
         self._intent = intent
@@ -108,14 +122,33 @@ class SourceWork:
                 raise _Refused(error=["OM002", missed_message(write)])
             if cursor.description is not None:
                 result[write.name] = _returned_rows(cursor)
-        changed = await self._json(self._plan.after)
-        empty: Json = {"sections": {}, "digests": {}, "truncated": {}}
-        before = {key: {n: self._view[key][n] for n in changed if n in self._view[key]} for key in empty}
+        may_be_followed = self._values["conversation"] is not None or self._plan.has_siblings
+        return {"result": result, "guards": guards} | (await self._own_changes() if may_be_followed else {})
+
+    async def _own_changes(self) -> Json:
+        """{before, after} for the sections that these writes changed, and nobody else did since the check.
+
+        The read after the writes has a newer snapshot than the check. Another's commit in it must not be
+        excused as the agent's own, so an onlooker, who cannot see these writes, must still find no change.
+        """
+
+        def changed_in(parts: Json) -> set[str]:
+            view = self._with_parts(self._view, parts)
+            return {
+                name
+                for name in parts
+                if any(view[key].get(name) != self._view[key].get(name) for key in _PART)
+            }
+
+        after = await self._json(self._plan.after)
+        if not (own := changed_in(after)):
+            return {}
+        outside = await self._onlooker(self._plan.after.sql, self._arguments(self._plan.after))
+        own = set() if outside is None else own - changed_in(outside)
+        views = {"before": self._view, "after": self._with_parts(self._view, after)}
         return {
-            "result": result,
-            "guards": guards,
-            "before": before,
-            "after": self._with_parts(empty, changed),
+            when: {key: {name: view[key][name] for name in own if name in view[key]} for key in _PART}
+            for when, view in views.items()
         }
 
     async def _lock_and_check(self) -> Json:

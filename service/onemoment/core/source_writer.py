@@ -5,6 +5,8 @@ import contextlib
 import logging
 import time
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import psycopg
 from psycopg_pool import AsyncConnectionPool
@@ -13,7 +15,7 @@ from onemoment import exact_json
 from onemoment.compiler.source_plans import SourcePlan
 from onemoment.core.catch_up import CatchUp
 from onemoment.core.crash_points import crash_point
-from onemoment.core.source_transaction import MARKER_TABLE, Json, SourceWork, claim_and_run
+from onemoment.core.source_transaction import MARKER_TABLE, Json, SourceWork, claim_and_run, look_on
 from onemoment.errors import OnemomentError
 from onemoment.limits import Limits
 from onemoment.project.model import Source
@@ -60,7 +62,7 @@ class SourceWriter:
         self._plans = plans
         self._catch_up = catch_up
         self._limits = limits
-        self._pools: dict[str, AsyncConnectionPool[Connection]] = {}
+        self._pools: dict[tuple[str, str], AsyncConnectionPool[Connection]] = {}
         self._running: dict[str, asyncio.Task[bytes | None]] = {}
 
     async def complete(self, intent: Json) -> bytes:
@@ -91,11 +93,11 @@ class SourceWriter:
             async with self._store.connection() as store:
                 due = await (await store.execute(_DUE, [source])).fetchall()
             await asyncio.gather(*(self.complete(exact_json.loads(row[0])["intent"]) for row in due))
-            if source in self._pools and time.monotonic() - pruned_at > _PRUNE_INTERVAL_S:
+            if (source, "writes") in self._pools and time.monotonic() - pruned_at > _PRUNE_INTERVAL_S:
                 pruned_at = time.monotonic()
                 async with self._store.connection() as store:
                     open_ids = await (await store.execute("SELECT id FROM onemoment.intents")).fetchall()
-                async with self._pools[source].connection() as connection:
+                async with self._pools[source, "writes"].connection() as connection:
                     await connection.execute(_PRUNE, [[row[0] for row in open_ids]])
             await asyncio.sleep(_RECOVERY_INTERVAL_S)
 
@@ -126,7 +128,8 @@ class SourceWriter:
         while (left_s := deadline - time.monotonic()) > 0:
             try:
                 async with (await self._pool(intent["source"])).connection(left_s) as connection:
-                    work = SourceWork(connection, plan, intent, self._judge).run if plan else None
+                    onlooker = partial(self._look_on, intent["source"])
+                    work = SourceWork(connection, plan, intent, self._judge, onlooker).run if plan else None
                     return await claim_and_run(connection, intent["id"], self._limits, work)
             except psycopg.Error as error:
                 log.warning(
@@ -145,15 +148,23 @@ class SourceWriter:
         refusal: Json | None = exact_json.loads(await self._store.call("verdict_at_source", intent, found))
         return refusal
 
-    async def _pool(self, source: str) -> AsyncConnectionPool[Connection]:
-        if source not in self._pools:
+    async def _look_on(self, source: str, query: str, arguments: list[Any]) -> Json | None:
+        # From a pool of its own: writers that each waited for a second connection from theirs would deadlock.
+        with contextlib.suppress(psycopg.Error):
+            pool = await self._pool(source, "onlookers")
+            async with pool.connection(self._limits.lock_timeout_ms / 1000) as connection:
+                return await look_on(connection, self._limits, query, arguments)
+        return None
+
+    async def _pool(self, source: str, use: str = "writes") -> AsyncConnectionPool[Connection]:
+        if (source, use) not in self._pools:
             options = {
                 "autocommit": True,
                 "connect_timeout": 5,
                 "prepare_threshold": None,
                 "tcp_user_timeout": 10_000,
             }
-            self._pools[source] = AsyncConnectionPool(
+            self._pools[source, use] = AsyncConnectionPool(
                 self._sources[source].url,
                 kwargs=options,
                 min_size=1,
@@ -161,5 +172,5 @@ class SourceWriter:
                 reconnect_timeout=1,
                 open=False,
             )
-        await self._pools[source].open()
-        return self._pools[source]
+        await self._pools[source, use].open()
+        return self._pools[source, use]

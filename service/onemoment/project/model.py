@@ -165,5 +165,9 @@ class Project:
     def sections_of(self, action: Action) -> dict[str, Section]:
         return {n: s for context in action.contexts for n, s in self.contexts[context].sections.items()}
 
+    def has_siblings(self, action: Action) -> bool:
+        """Whether another action could follow this one on the same receipt."""
+        return sum(bool({*other.contexts} & {*action.contexts}) for other in self.actions.values()) > 1
+
     def context_params_of(self, action: Action) -> dict[str, Param]:
         return {n: p for context in action.contexts for n, p in self.contexts[context].params.items()}
