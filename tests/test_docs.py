@@ -1,0 +1,60 @@
+"""The manual's links lead somewhere, its code table is whole, and its tutorial runs as written."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from onemoment.embedded.binaries import postgres_bin
+from tests.support.projects import serving
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_every_code_of_contexts_and_actions_is_listed():
+    core = "".join(path.read_text() for path in (ROOT / "sql").glob("[123]*.sql"))
+    codes = set(re.findall(r"(?:fail\(\d+|refusal\('\w+'|jsonb_build_array\(\d+), '(\w+)',", core))
+    assert len(codes) > 30
+    assert codes - set(re.findall(r"`(\w+)`", (ROOT / "docs/codes.md").read_text())) == set()
+
+
+@pytest.mark.skipif(not (shutil.which("curl") and shutil.which("jq")), reason="Needs curl and jq.")
+def test_the_tutorial_runs(databases, tmp_path):
+    tutorial = (ROOT / "docs/tutorial.md").read_text()
+    start, _, *calls = re.findall(r"```sh\n(.*?)```", tutorial, re.DOTALL)
+    env = {"ONEMOMENT_STORE_URL": databases.empty(), "APP_URL": databases.empty()}
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], str(postgres_bin())])
+
+    def shell(script):
+        settings = os.environ | env | {"PATH": path, "no_proxy": "localhost"}
+        return subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, env=settings, text=True)
+
+    assert "Valid" in shell(re.sub("export .*", "", start))
+    with serving(tmp_path / "refunds", env) as service:
+        output = shell("".join(calls).replace("8000", str(service.port))).splitlines()
+    assert output[1] in tutorial
+    assert output[-2:] == ['"committed"', "true"]
