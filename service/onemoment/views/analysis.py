@@ -15,7 +15,7 @@ from onemoment.views import clauses
 from onemoment.views.aggregates import AGGREGATES, Aggregates
 from onemoment.views.plan import CLOCK, ROW, SCHEMA, NotMaintainable, Plan, Window
 
-_BUCKETS_PER_WINDOW = 500  # A read adds up this many, and reads at most one bucket's rows from the table.
+_BUCKETS_PER_WINDOW = 300  # A read adds up this many, and reads at most one bucket's rows from the table.
 _PROBE = f"{SCHEMA}.probe"
 _PREFIX = f"CREATE VIEW {_PROBE} AS SELECT * FROM ("
 _IN_SECTION = "Do that in the section that reads the view."

@@ -101,12 +101,16 @@ FROM (SELECT CASE WHEN isfinite({start}) AND onemoment.view_is_stored({name}) TH
 ) END AS boundary OFFSET 0) found
 
 -- template: changed_parts
-(SELECT {key}, max(id) AS id, sum(kinds) AS kinds{extremes}, count(*) FILTER (WHERE sign < 0) AS removals,
-        array_agg(value) FILTER (WHERE sign <> 0) AS changed, array_agg(sign) FILTER (WHERE sign <> 0) AS signs
- FROM (SELECT {key}, id, kinds, NULL::{type} AS value, 0 AS sign{stored_extremes} FROM {parts} WHERE {is_stored}
+-- Each part beside its unfolded values. Here max only picks the one value that is not null. The arrays are
+-- made beforehand, as array_agg over every bucket would spill to disk.
+(SELECT {key}, max(id) AS id, max(kinds) AS kinds{extremes},
+        max(removals) AS removals, max(changed) AS changed, max(signs) AS signs
+ FROM (SELECT {key}, id, kinds, 0::bigint AS removals, NULL::{type}[] AS changed, NULL::int[] AS signs{stored_extremes}
+       FROM {parts} WHERE {is_stored}
        UNION ALL
-       SELECT {key}, NULL::bigint, 0::bigint, {a}::{type}, sign{no_extremes} FROM {changes}
-       WHERE {is_stored} AND num_nonnulls({a}) = 1) mixed
+       SELECT {key}, NULL::bigint, 0::bigint, count(*) FILTER (WHERE sign < 0),
+              array_agg({a}::{type}), array_agg(sign){no_extremes}
+       FROM {changes} WHERE {is_stored} AND num_nonnulls({a}) = 1 GROUP BY {key}) mixed
  GROUP BY {key}) part
 
 -- template: extreme
