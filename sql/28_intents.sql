@@ -76,6 +76,7 @@ BEGIN
     IF _refusal IS NULL THEN
         _attempt.result := _marker -> 'result';
         BEGIN  -- These were rehearsed at the check, and the intent has kept other actions off their rows.
+            PERFORM set_config('onemoment.decided', _id::text, true);
             _attempt.result := _attempt.result
                 || onemoment.write_store(_attempt.action, _values, _intent.checked -> 'view', _intent.subjects);
         EXCEPTION WHEN OTHERS THEN

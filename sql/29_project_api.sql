@@ -25,10 +25,11 @@ CREATE OR REPLACE FUNCTION onemoment.action_clock()
 RETURNS timestamptz LANGUAGE sql STABLE RETURN onemoment.writing('onemoment.clock')::timestamptz;
 
 -- Refuses the action, undoing all its writes, unless `ok` is true. VOLATILE keeps the planner from trying it.
+-- Once a source has committed there is nothing left to refuse, and state must record what happened.
 CREATE OR REPLACE FUNCTION onemoment.require(ok boolean, message text)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF ok IS NOT true THEN
+    IF ok IS NOT true AND onemoment.action_id()::text IS DISTINCT FROM current_setting('onemoment.decided', true) THEN
         RAISE SQLSTATE 'OM002' USING MESSAGE = concat_ws(' ', message, 'Nothing was written.');
     END IF;
 END $$;

@@ -1,6 +1,7 @@
 """examples/cards, against a bank in a database of its own."""
 
 import asyncio
+import contextlib
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from onemoment.limits import Limits
 from onemoment.project.load import load_project
 from onemoment.project.problems import Problems
 from onemoment.runtime.setup import set_up
+from tests.support.locks import holding, patched, until_waiting
 from tests.support.projects import live
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -25,6 +27,8 @@ FIRST, SECOND = Caller("agent-1"), Caller("agent-2")
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def cards(module_databases):
     async with live(module_databases, CARDS, (CARDS / "source.sql").read_text()) as project:
+        # Until the model has loaded, a thread makes loggers, and pytest fails if it is listing them.
+        await project.read("credit_limit", {"account_id": 1}, embedded=True)
         yield project
 
 
@@ -161,11 +165,27 @@ async def test_a_case_is_worked_by_its_owner_within_budget(cards):
     assert [shown[name][0]["amount_left"] for name in ("customer_budgets", "your_budgets")] == ["40", "440"]
     beyond = await decide(cards, "support_case", case, "grant_credit", amount=60)
     assert "customer 138 has only 40 left over 30 days" in beyond["refusal"]["message"]
-    assert cards.source("SELECT amount FROM transactions WHERE category = 'goodwill'") == [(-60,)]
+    assert cards.source(
+        "SELECT amount FROM transactions WHERE category = 'goodwill' AND account_id = 275"
+    ) == [(-60,)]
 
     closed = await decide(cards, "support_case", case, "close_case", resolution="Fee credited.")
     assert closed["context"]["sections"]["claim"] is None
     assert cards.source("SELECT status FROM cases WHERE id = 25") == [("closed",)]
+
+
+@pytest.mark.views_and_state
+async def test_what_the_bank_committed_is_spent_even_if_the_budget_shrank_meanwhile(cards):
+    await claim(cards, 27, SECOND)
+    with contextlib.ExitStack() as shrunk:
+        with holding(cards.source_url, "SELECT FROM accounts WHERE id = 281 FOR UPDATE"):
+            granting = asyncio.create_task(
+                decide(cards, "support_case", {"case_id": 27}, "grant_credit", SECOND, amount=70)
+            )
+            await until_waiting(cards.source_url)
+            shrunk.enter_context(patched(cards.store_url, "state.budgets", "100", "1"))
+        assert (await granting)["outcome"] == "committed"
+    assert cards.store("SELECT amount FROM state.spending WHERE subject_id = '141'") == [(70,)]
 
 
 @pytest.mark.views_and_state
