@@ -82,19 +82,16 @@ class _Statement:
 
     def comparisons(self) -> Iterator[tuple[Field, Token]]:
         """Each `column = x`, `x = column`, `column = ANY (x)` and `column IN (x, y)`."""
-        is_assigning = False
-        for at, token in enumerate(self._tokens):
-            if token.is_keyword("set", "where"):
-                is_assigning = token.is_keyword("set")
-            if is_assigning or not at or not (token.text == "=" or token.is_keyword("in")):
+        for at, token in self._outside_assignments():
+            if not (token.text == "=" or token.is_keyword("in")):
                 continue
             for column in self._ending_at(at - 1):
                 yield from ((column, operand) for operand in self._operands(at + 1))
             yield from ((column, self._tokens[at - 1]) for column in self._starting_at(at + 1))
 
     def joins(self) -> Iterator[tuple[Field, Field]]:
-        for at, token in enumerate(self._tokens):
-            if token.text == "=" and at:
+        for at, token in self._outside_assignments():
+            if token.text == "=":
                 yield from (
                     (a, b) for a in self._ending_at(at - 1) for b in self._starting_at(at + 1) if a != b
                 )
@@ -102,6 +99,14 @@ class _Statement:
                 for operand in self._operands(at + 1):
                     fields = self._fields(None, operand.name)
                     yield from ((a, b) for a in fields for b in fields if a != b)
+
+    def _outside_assignments(self) -> Iterator[tuple[int, Token]]:
+        is_assigning = False
+        for at, token in enumerate(self._tokens):
+            if token.is_keyword("set") or (not token.depth and token.is_keyword("from", "where")):
+                is_assigning = token.is_keyword("set")
+            if at and not is_assigning:
+                yield at, token
 
     def _operands(self, at: int) -> list[Token]:
         rest = self._tokens[at:]
