@@ -4,16 +4,18 @@ Both follow the same source into the same store server, with the same indexes an
 """
 
 import asyncio
+import os
+import signal
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 
 import psycopg
 
-from bench.capture_peers import ACCOUNTS, both_followers, mark, payments, save, until_marked
-from onemoment_cdc import Barriers
+from bench.capture_peers import ACCOUNTS, both_followers, mark, payments, until_marked
+from bench.report import main
+from onemoment_cdc import Barriers, Capture
 from tests.support.postgres import run as run_sql
 from tests.support.postgres import value
 
@@ -171,6 +173,20 @@ async def barriers(source_url, follower, count):
     return results
 
 
+def takeover(source_url, follower, times):
+    """From freezing the leader to the next commit being visible."""
+    seconds = []
+    for _ in range(times):
+        with Capture(follower.spec, follower.url) as leader:
+            until_marked(follower.url, mark(source_url))
+            with Capture(follower.spec, follower.url):
+                os.kill(leader.pid, signal.SIGSTOP)
+                started = time.perf_counter()
+                seconds.append(until_marked(follower.url, mark(source_url)) - started)
+            os.kill(leader.pid, signal.SIGCONT)
+    return {"from a frozen leader": {"slowest_s": round(max(seconds), 2)}}
+
+
 def run(quick: bool) -> dict:
     rounds = 1 if quick else 3
     with both_followers() as (source_url, programs, followers):
@@ -178,13 +194,9 @@ def run(quick: bool) -> dict:
             "throughput": throughput(source_url, followers, 60_000 if quick else 150_000, rounds),
             "commit_to_visible": visibility(source_url, programs, followers, 3 if quick else 5, rounds),
             "barrier": asyncio.run(barriers(source_url, followers[0], 300 if quick else 2000)),
+            "takeover": takeover(source_url, followers[0], rounds),
         }
 
 
 if __name__ == "__main__":
-    results = run("--quick" in sys.argv)
-    for part, rows in results.items():
-        print(part)
-        for name, figures in rows.items():
-            print(f"  {name:42} {figures}")
-    save("capture", results)
+    main("capture", run)

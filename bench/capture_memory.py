@@ -1,10 +1,10 @@
 """Peak memory of the capturing process during a large first copy and one large transaction."""
 
-import sys
 import time
 from pathlib import Path
 
-from bench.capture_peers import SCHEMA, Onemoment, mark, payments, save, until_marked
+from bench.capture_peers import SCHEMA, Onemoment, mark, payments, until_marked
+from bench.report import main
 from tests.support.postgres import Databases, scratch_server, value
 from tests.support.postgres import run as run_sql
 
@@ -40,7 +40,4 @@ def run(quick: bool) -> dict:
 
 
 if __name__ == "__main__":
-    results = run("--quick" in sys.argv)
-    for name, figures in results.items():
-        print(f"{name:18} {figures}")
-    save("capture_memory", results)
+    main("capture_memory", run)

@@ -12,6 +12,7 @@ _NETWORK = {
     "keepalives_idle": 5,
     "keepalives_interval": 2,
     "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,  # Keepalives do not apply while something that we sent is unanswered.
     "application_name": "onemoment capture",
 }
 
@@ -22,9 +23,13 @@ def with_defaults(url: str, **fixed: Any) -> str:
     return conninfo.make_conninfo("", **{**_NETWORK, **given, **fixed, "client_encoding": "UTF8"})
 
 
-def connect_store(url: str) -> psycopg.Connection:
-    """Keeps no session state, so the URL may be a pooler's in transaction mode."""
-    store = psycopg.connect(with_defaults(url), autocommit=True, prepare_threshold=None)
+def connect_store(url: str, *, bulk: bool = False) -> psycopg.Connection:
+    """Keeps no session state, so the URL may be a pooler's in transaction mode.
+
+    A busy store may leave `bulk` data unread for any time, which must not count as a dead peer.
+    """
+    patience = {"tcp_user_timeout": 0} if bulk else {}
+    store = psycopg.connect(with_defaults(url, **patience), autocommit=True, prepare_threshold=None)
     store.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
     return store
 

@@ -27,6 +27,7 @@ RETRY_DELAY_MAX_S = 1.0
 COPY_RETRY_DELAY_MIN_S = 30
 COPY_RETRY_DELAY_MAX_S = 3600
 RELEASE_TIMEOUT_S = 1.0
+STUCK_TIMEOUT_S = 5.0
 
 log = logging.getLogger("onemoment_cdc")
 
@@ -40,13 +41,24 @@ class Leader:
         self._reporter = reporter
         self._failed_copies: dict[str, FailedCopy] = {}
         self._last_problem: str | None = None
+        self._between_sessions = threading.Event()
+        self._between_sessions.set()
+
+    def exit_when_stuck(self) -> None:
+        """A session that outlives its lease may be waiting for a store that has gone: start afresh."""
+        while self._lease.lost.wait():
+            if not self._between_sessions.wait(STUCK_TIMEOUT_S):
+                os._exit(1)
+            self._lease.lost.clear()
 
     def lead_forever(self) -> None:
         delay_s = RETRY_DELAY_MIN_S
         while self._lease.held.wait():
             session = None
+            self._between_sessions.clear()
             try:
                 with contextlib.ExitStack() as resources:
+                    resources.callback(self._between_sessions.set)
                     spec, store_url = self._orders.spec, self._orders.store_url
                     session = Session(
                         spec, store_url, self._lease, self._reporter, self._failed_copies, resources
@@ -126,7 +138,9 @@ def main() -> None:
     lease = Lease(orders.store_url, orders.spec.name, orders.holder, reporter.leading)
     threading.Thread(target=lease.keep_forever, daemon=True).start()
     threading.Thread(target=_exit_with_parent, args=[lease], daemon=True).start()
-    Leader(orders, lease, reporter).lead_forever()
+    leader = Leader(orders, lease, reporter)
+    threading.Thread(target=leader.exit_when_stuck, daemon=True).start()
+    leader.lead_forever()
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ class Session:
         self._store_url = store_url
         self._lease = lease
         self._reporter = reporter
-        self._store = resources.enter_context(contextlib.closing(connect_store(store_url)))
+        self._store = resources.enter_context(contextlib.closing(connect_store(store_url, bulk=True)))
         self._name = capture_name(self._store, spec.name)
         self._dialect = resources.enter_context(contextlib.closing(dialect_for(spec, self._name)))
         self._reader = resources.enter_context(contextlib.closing(reader_for(spec, self._name, store_url)))
@@ -76,7 +76,7 @@ class Session:
             # TRUNCATE and rewrites ignore snapshots, so the copy is right only once the stream is past it.
             applier.commit_from = self._dialect.barrier()
         threading.Thread(target=self._beat, daemon=True).start()
-        while self._lease.held.is_set():
+        while self._lease.held.is_set() and not self._lease.lost.is_set():
             self._reader.read(applier, 0 if applier.is_waiting_for_store else READ_TIMEOUT_S)
             applier.publish()
             if self._heartbeat_failure is not None:

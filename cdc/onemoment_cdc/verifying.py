@@ -54,7 +54,7 @@ def verify(
     names = list(declared_mirrors(spec, store_url, tables))
     with contextlib.ExitStack() as resources:
         dialect = resources.enter_context(contextlib.closing(dialect_for(spec)))
-        store = resources.enter_context(contextlib.closing(connect_store(store_url)))
+        store = resources.enter_context(contextlib.closing(connect_store(store_url, bulk=True)))
         control = resources.enter_context(connect_store(store_url))
         barrier = dialect.barrier()
         resources.enter_context(Capture(spec, store_url))

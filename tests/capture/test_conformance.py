@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from onemoment_cdc import TableSpec
+from onemoment_cdc import TableSpec, inspect_source
 from onemoment_cdc.maintenance import resync
 from onemoment_cdc.verifying import verify
 from tests.capture.rig import BANK, LARGE_TEXT, Rig, postgres_15
@@ -236,3 +236,11 @@ class TestPostgres15(Conformance):
         ):
             assert value(rig.source_url, "SHOW server_version").startswith("15.")
             yield rig
+
+    def test_c5_a_generated_column_that_the_store_cannot_compute_is_refused(self, rig):
+        rig.source("""
+            CREATE FUNCTION twice(int) RETURNS int IMMUTABLE RETURN $1 * 2;
+            CREATE TABLE doubled (id int PRIMARY KEY, double int GENERATED ALWAYS AS (twice(id)) STORED)""")
+        [problem] = inspect_source(rig.listing("doubled"))
+        assert (problem.code, '"double" of public.doubled' in problem.message) == ("generated_column", True)
+        assert inspect_source(rig.listing(TableSpec("public", "doubled", ("id",)))) == []

@@ -118,3 +118,14 @@ def test_a_leader_that_stops_hands_over_without_waiting_for_its_lease(rig):
     rig.start()
     rig.source("UPDATE accounts SET balance = 1")
     rig.assert_equal()
+
+
+def test_a_leader_that_is_stuck_on_the_store_after_losing_its_lease_is_replaced(rig):
+    capture = rig.follow(BANK, "accounts")
+    stuck = capture.pid
+    with rig.paused():
+        rig.source("UPDATE accounts SET balance = 1")
+        rig.until_blocked()
+        rig.store("UPDATE onemoment.capture_leases SET holder = gen_random_uuid()")
+        until(lambda: capture.pid != stuck, "a new capturing process")
+    rig.assert_equal()

@@ -138,7 +138,7 @@ class Slot:
                 "Run this, then restart its server:",
                 fix_sql="ALTER SYSTEM SET wal_level = logical;",
             )
-        if server.slots_max - server.slots_of_others < 2:
+        if not server.has_slot and server.slots_max - server.slots_of_others < 2:
             yield CaptureError(
                 "no_free_slot",
                 f"{source} needs room for two replication slots: one to keep, and one while copying.",

@@ -4,6 +4,8 @@ SELECT current_setting('wal_level') AS wal_level, pg_is_in_recovery() AS standby
        (SELECT count(*) FROM pg_replication_slots
         WHERE NOT temporary AND NOT (database IS NOT DISTINCT FROM current_database()
                                      AND starts_with(slot_name, %(ours)s))) AS slots_of_others,
+       EXISTS (SELECT FROM pg_replication_slots
+               WHERE database = current_database() AND starts_with(slot_name, %(ours)s)) AS has_slot,
        (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = current_user)
            OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER'))
            AS may_replicate,

@@ -28,6 +28,7 @@ class Lease:
         self.source = source
         self.holder = holder
         self.held = threading.Event()
+        self.lost = threading.Event()  # Stays set, even if the lease comes back, until the session has ended.
         # Requests from other processes, as of the last renewal.
         self.revisions: dict[str, int] = {}
         self.pause_wanted = False
@@ -93,4 +94,8 @@ class Lease:
     def _set_held(self, held: bool) -> None:
         if held != self.held.is_set():
             self._on_change(held)
-            (self.held.set if held else self.held.clear)()
+            if held:
+                self.held.set()
+            else:
+                self.held.clear()
+                self.lost.set()
