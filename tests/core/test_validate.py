@@ -85,6 +85,8 @@ def test_one_run_reports_mistakes_of_every_stage(urls, tmp_path):
     ("edit", "expected"),
     [
         ((TOML, "[state.limits]", "[state.limits"), "onemoment.toml:5: bad_toml"),
+        ((TOML, "url =", "url\u00a0="), "non-breaking space"),
+        ((ACTION, "ON CONFLICT", "ON\u00a0CONFLICT"), "Valid"),
         ((TOML, "BANK_URL", "UNSET_URL"), "onemoment.toml:2: missing_variable"),
         ((TOML, '"bigint"', '"bigin"'), 'Did you mean "bigint"'),
         ((TOML, '"numeric"', '{ type = "numeric", min = 5, default = 1 }'), "must be at least 5"),

@@ -37,6 +37,10 @@ class Block:
 
 def split(text: str, file: str, kinds: Sequence[str], problems: Problems) -> list[Block]:
     """The file's blocks. The kind "" in `kinds` allows SQL without a header, and several statements."""
+    # Pasted SQL often has non-breaking spaces, which PostgreSQL would read as letters.
+    text = "".join(
+        re.sub(r"[^\n]", " ", t.text) if t.kind == "space" else t.text for t in sql_text.all_tokens(text)
+    )
     blocks = [Block("", "", "", Place(file))]
     line, at_line_start = 1, True
     for token in sql_text.all_tokens(text):

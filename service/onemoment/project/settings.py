@@ -113,6 +113,14 @@ class Settings:
                 parent.wrong(name, "bad_name", "is not a usable name.", NAME_HINT)
 
 
+def _syntax_hint(line: str) -> str:
+    if "\u00a0" in line:
+        return "The line has a non-breaking space: type a plain one."
+    if line.startswith("```"):
+        return "Remove the Markdown fence."
+    return "Check the quotes (straight ones), commas and brackets there."
+
+
 class SettingsFile:
     def __init__(self, folder: Path, label: str, problems: Problems) -> None:
         self.folder = folder
@@ -129,7 +137,7 @@ class SettingsFile:
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             line = re.search(r"at line (\d+)", str(error))
             place = Place(self.name, int(line[1]) if line else text.count("\n") + 1)
-            hint = "Check the quotes (straight ones), commas and brackets there."
+            hint = _syntax_hint("".join(text.split("\n")[place.line - 1 : place.line]))
             self.problems.add(place, "bad_toml", f"This is not valid TOML: {error}.", hint)
             return None
         self._find_lines(text)
