@@ -10,7 +10,6 @@ pytestmark = pytest.mark.jvm
 PROJECT = """
 [sources.bank]
 url = "{url}"
-schema = "{database}"
 reader = "debezium"
 tables = ["flags"]
 
@@ -39,7 +38,7 @@ FILES = {
 async def test_an_action_sees_a_flag_just_committed_in_mysql(databases, mysql_server, java, tmp_path):
     url = mysql.new_database(mysql_server)
     mysql.run(url, "CREATE TABLE flags (customer_id bigint PRIMARY KEY, kind text)")
-    project = PROJECT.format(url=url, database=url.rpartition("/")[2])
+    project = PROJECT.format(url=url)
     write_project(tmp_path, FILES | {"onemoment.toml": project})
     async with live(databases, tmp_path) as service:
         flagged, other = [await service.read("standing", {"customer_id": n}) for n in (7, 8)]

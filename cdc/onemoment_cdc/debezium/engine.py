@@ -5,6 +5,7 @@ import fcntl
 import importlib.util
 import json
 import os
+import re
 import select
 import subprocess
 import sys
@@ -93,12 +94,15 @@ class Engine:
 
 
 def _failure(output: bytes) -> CaptureError:
-    reason = " ".join(output.decode(errors="replace").split())[:REASON_LENGTH_MAX] or "its process ended."
-    if "Failed to properly convert" in reason:
-        # What follows the first cause may quote the value.
-        return CaptureError("value_not_converted", f"Debezium stopped: {reason.partition(' / ')[0]}.")
+    reason = " ".join(output.decode(errors="replace").split()) or "its process ended"
+    if column := re.search(r"Failed to properly convert data value for '(.*?)' of type", reason):
+        return CaptureError("value_not_converted", f"Debezium could not convert a value of {column[1]}.")
     if "OutOfMemoryError" in reason:
         return CaptureError("debezium_failed", "Debezium ran out of memory.", "Raise the option heap_mb.")
     if "UnsupportedClassVersionError" in reason:
         return CaptureError("missing_java", "This Java is too old for Debezium.", "Install Java 17 or later.")
-    return CaptureError("debezium_failed", f"Debezium stopped: {reason}")
+    return CaptureError(
+        "debezium_failed",
+        f"Debezium stopped: {reason[:REASON_LENGTH_MAX].rstrip('.')}.",
+        "It is started again. If it keeps stopping at one change, `onemoment detach` leads to a fresh copy.",
+    )

@@ -16,6 +16,8 @@ BARRIER = ""  # Stands for the table of a barrier's event. No mirror has this na
 BARRIER_PREFIX = "onemoment"
 SCHEMAS_CACHED_MAX = 1000
 
+_GET_PAST = "If mirrors were already being served, `onemoment detach` then skips the bad messages."
+
 
 class Change(msgspec.Struct, array_like=True):
     """`op` is Debezium's c, u, d or t; r for a snapshot's row; m for a barrier; x if it cannot be used."""
@@ -100,7 +102,7 @@ def no_transaction_metadata(source: str) -> CaptureError:
     return CaptureError(
         "no_transaction_metadata",
         f'Debezium\'s events for source "{source}" do not say which transaction they belong to.',
-        "Set provide.transaction.metadata=true on the connector.",
+        f"Set provide.transaction.metadata=true on the connector. {_GET_PAST}",
     )
 
 
@@ -189,7 +191,7 @@ class Parser:
             "unreadable_event",
             f'A message for source "{self._source}" is not Debezium\'s JSON with a schema: {error}.',
             "Set value.converter=org.apache.kafka.connect.json.JsonConverter and "
-            "value.converter.schemas.enable=true, remove any transforms, then resync.",
+            f"value.converter.schemas.enable=true, and remove any transforms. {_GET_PAST}",
         )
 
 
