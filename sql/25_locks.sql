@@ -37,6 +37,7 @@ BEGIN
             FOR _n IN 0 .. TG_NARGS - 1 BY 2 LOOP
                 _subject := CASE WHEN TG_ARGV[_n] LIKE ':%' THEN _row ->> substr(TG_ARGV[_n], 2) ELSE TG_ARGV[_n] END
                     || ':' || (_row ->> TG_ARGV[_n + 1]);
+                CONTINUE WHEN _subject IS NULL;  -- Against an empty list, <> ALL is true even of NULL.
                 IF _subject <> ALL (_locked) AND _row = to_jsonb(OLD) THEN
                     -- The row may date from before its card changed owners. The attempt starts again with this lock too.
                     RAISE SQLSTATE 'OM004' USING DETAIL = _subject, MESSAGE = format(

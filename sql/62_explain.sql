@@ -5,10 +5,10 @@ CREATE OR REPLACE FUNCTION onemoment.reads_kept(_receipt text, _wanted jsonb)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT jsonb_agg(found ORDER BY place)
+        SELECT jsonb_agg(served ORDER BY place)
         FROM onemoment.receipt_log, jsonb_array_elements(_wanted) WITH ORDINALITY AS listed (wanted, place),
              LATERAL (SELECT read FROM jsonb_array_elements(reads) read
-                      WHERE read -> 'context' = wanted -> 'context' AND read -> 'params' = wanted -> 'params' LIMIT 1) kept (found)
+                      WHERE read -> 'context' = wanted -> 'context' AND read -> 'params' = wanted -> 'params' LIMIT 1) kept (served)
         WHERE id = _receipt COLLATE "C");
 END $$;
 

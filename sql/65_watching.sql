@@ -78,7 +78,8 @@ CREATE OR REPLACE FUNCTION onemoment.list_approvals()
 RETURNS jsonb LANGUAGE sql STABLE SET TimeZone = 'UTC' AS $$
     SELECT jsonb_build_object(
         'approvals', (SELECT coalesce(jsonb_agg(waiting), '[]') FROM (
-            SELECT approval.id, run_id, approval.created_at, agent, conversation, task, tool, arguments, effect
+            SELECT approval.id, run_id, approval.created_at, agent, conversation, task, tool, arguments, effect,
+                   checkpoint -> 'served' -> approval.receipt AS reads
             FROM onemoment.agent_approvals approval JOIN onemoment.agent_runs run ON run.id = run_id
             WHERE decision IS NULL AND status <> 'ended' ORDER BY approval.created_at LIMIT 200) waiting),
         'escalations', (SELECT coalesce(jsonb_agg(waiting), '[]') FROM (

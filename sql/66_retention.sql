@@ -59,6 +59,7 @@ DECLARE
     _cutoff timestamptz := onemoment.cutoff(_request);
     _batch int := _request -> 'batch';
     _ids uuid[];
+    _rows tid[];
     _removed int;
 BEGIN
     IF NOT onemoment.may_prune() THEN
@@ -80,11 +81,12 @@ BEGIN
                   WHERE (refusal.action, refusal.subjects, refusal.agent) = (quote.action, quote.subjects, quote.agent))
             ORDER BY created_at LIMIT _batch);
     WHEN 'state_history' THEN
+        _rows := ARRAY(SELECT ctid FROM onemoment.state_log WHERE changed_at < _cutoff LIMIT _batch);
         INSERT INTO onemoment.retention_marks (name, reached)
-        VALUES ('state_history', greatest(_cutoff, onemoment.state_history_start()))
+        SELECT 'state_history', greatest(max(changed_at), onemoment.state_history_start())
+        FROM onemoment.state_log WHERE ctid = ANY (_rows)
         ON CONFLICT (name) DO UPDATE SET reached = excluded.reached;
-        DELETE FROM onemoment.state_log WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM onemoment.state_log WHERE changed_at < _cutoff LIMIT _batch));
+        DELETE FROM onemoment.state_log WHERE ctid = ANY (_rows);
     WHEN 'runs' THEN
         -- Erasure finds a memory through the run that wrote it, so that run stays.
         DELETE FROM onemoment.agent_runs WHERE id IN (

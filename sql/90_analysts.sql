@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION onemoment.analyst_privileges()
 RETURNS SETOF text LANGUAGE sql STABLE AS $$
     WITH schemas (name) AS (
         SELECT nspname FROM pg_namespace
-        WHERE nspname IN ('state', 'views') OR nspname IN (SELECT source FROM onemoment.mirrors)
+        WHERE nspname IN ('state', 'views', 'onemoment_views') OR nspname IN (SELECT source FROM onemoment.mirrors)
     )
     SELECT format('CONNECT ON DATABASE %I', current_database())
     UNION ALL SELECT format('USAGE ON SCHEMA %I', name) FROM schemas
@@ -16,11 +16,13 @@ RETURNS SETOF text LANGUAGE sql STABLE AS $$
         onemoment.agent_approvals, onemoment.agent_escalations'
     UNION ALL SELECT 'EXECUTE ON FUNCTION onemoment.get_decision_context, onemoment.get_decision_contexts,
         onemoment.explain, onemoment.state_as_of, onemoment.state_rows'
-    -- PostgreSQL checks the reader's own right to the functions that a view calls.
-    UNION ALL SELECT DISTINCT format('EXECUTE ON FUNCTION %s', refobjid::regprocedure)
-        FROM pg_depend JOIN pg_rewrite rule ON rule.oid = objid JOIN pg_class view ON view.oid = ev_class
-        WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_proc'::regclass
-          AND relnamespace = to_regnamespace('views') AND pg_has_role((SELECT proowner FROM pg_proc WHERE oid = refobjid), 'USAGE')
+    UNION ALL SELECT 'EXECUTE ON ROUTINE onemoment.embed_question, onemoment.request_question, onemoment.question_is_embedded'
+    -- An incremental view is inlined into its reader's query, so it runs with the reader's privileges.
+    UNION ALL SELECT format('EXECUTE ON FUNCTION %s', oid::regprocedure) FROM pg_proc
+        WHERE pronamespace IN (to_regnamespace('views'), to_regnamespace('onemoment_views')) AND provolatile <> 'v'
+    UNION ALL SELECT 'SELECT ON onemoment.views, onemoment.watches, onemoment.missed_changes' FROM schemas WHERE name = 'views'
+    UNION ALL SELECT 'EXECUTE ON FUNCTION onemoment.view_clock, onemoment.view_is_stored, onemoment.watch_holds,
+        onemoment.watched_shape, onemoment.watched_types' FROM schemas WHERE name = 'views'
 $$;
 
 -- Runs after each install. GRANT waits for no reader.
@@ -29,6 +31,9 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _grant text;
 BEGIN
+    IF to_regnamespace('onemoment_views') IS NOT NULL THEN  -- Analysts may enter it only to read.
+        REVOKE EXECUTE ON ALL ROUTINES IN SCHEMA onemoment_views FROM PUBLIC;
+    END IF;
     FOR _grant IN
         SELECT format('GRANT %s TO %I', privilege, role)
         FROM onemoment.analysts JOIN pg_roles ON rolname = role, onemoment.analyst_privileges() privilege

@@ -192,7 +192,7 @@ def _finish(scope: Scope, limits: Limits) -> None:
             store.execute(f"DROP FUNCTION {quote_name('onemoment_actions', name)}".encode())
     store.execute(f"ALTER FUNCTION onemoment.act SET lock_timeout = {limits.lock_timeout_ms:d}".encode())
     store.execute(
-        "REVOKE EXECUTE ON ALL FUNCTIONS"
+        "REVOKE EXECUTE ON ALL ROUTINES"
         " IN SCHEMA onemoment, onemoment_project, onemoment_actions, state FROM PUBLIC"
     )
     store.execute("GRANT USAGE ON SCHEMA onemoment, onemoment_actions TO PUBLIC")

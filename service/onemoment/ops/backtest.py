@@ -178,7 +178,7 @@ def _judge(
             assumes += [
                 f"{section}.{column} as the agent saw it"
                 for section, column in candidate.columns
-                if not (attempt.is_the_check or column in analysed.rules.get(section, {}).get("columns", ()))
+                if not _is_as_checked(analysed, attempt, section, column)
             ]
         if not passes:
             failed = name
@@ -189,6 +189,15 @@ def _judge(
         was, would_be = attempt.failed_guard or "passed", failed or "passed"
         about = (attempt.id, attempt.attempted_at, attempt.action, attempt.subjects)
         report.differences.append(Difference(*about, was, would_be, sorted(set(assumes))))
+
+
+def _is_as_checked(analysed: AnalysedAction, attempt: _Attempt, section: str, column: str) -> bool:
+    if attempt.is_the_check or column in analysed.rules.get(section, {}).get("columns", ()):
+        return True
+    # The ledger has the subjects as the check found them.
+    row = exact_json.loads(attempt.view or "{}")["sections"][section]
+    kinds = (kind for kind, names in analysed.action.subjects.items() if f"{section}.{column}" in names)
+    return isinstance(row, dict) and any(f"{kind}:{row[column]}" in attempt.subjects for kind in kinds)
 
 
 def _run(store: psycopg.Connection, past: PastState, candidate: _Candidate, attempt: _Attempt) -> bool:

@@ -1,0 +1,97 @@
+"""The replay queue and `explain` at a million ledger rows, beside a queue worked out from the ledger."""
+
+import asyncio
+import json
+import random
+import statistics
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from bench.report import main
+from onemoment.core import Caller
+from onemoment.ops import queue, watching
+from tests.support.postgres import Databases, scratch_server
+from tests.support.projects import BANK, FIRST_PROJECT, Live, live
+
+TARGET_MS = 100
+_FILL = Path(__file__).with_name("ledger.sql").read_text()
+_WITHOUT_THE_QUEUE_TABLE = """
+SELECT count(*) FROM onemoment.ledger refused WHERE worth_replaying AND NOT EXISTS (
+    SELECT FROM onemoment.ledger later
+    WHERE (later.action, later.subjects) = (refused.action, refused.subjects)
+      AND later.outcome = 'committed' AND later.attempted_at > refused.attempted_at)
+"""
+
+
+async def _timed(call: Callable[[], Awaitable[object]], times: int) -> dict[str, float]:
+    took_ms = []
+    for _ in range(times):
+        started = time.perf_counter()
+        await call()
+        took_ms.append((time.perf_counter() - started) * 1000)
+    return {"p50_ms": round(statistics.median(took_ms), 2), "max_ms": round(max(took_ms), 2)}
+
+
+async def _fill(project: Live, rows: int) -> None:
+    """Copies of one real commit and one real refusal, through the ledger's own trigger."""
+    for card, is_flagged in ((1, False), (3, True)):
+        context = await project.read("credit_limit", {"account_id": card}, Caller("seed"))
+        if is_flagged:
+            project.source("INSERT INTO customer_flags (customer_id, kind) VALUES (2, 'fraud')")
+        await project.act("raise_limit", context, {"new_limit": 6000}, Caller("seed"))
+    for first in range(0, rows, 100_000):
+        batch = {"first": first + 1, "last": min(rows, first + 100_000), "rows": rows}
+        await asyncio.to_thread(project.store, _FILL, batch)
+    await asyncio.to_thread(project.store, "VACUUM ANALYZE")
+
+
+async def _measure(databases: Databases, rows: int, times: int) -> dict[str, Any]:
+    async with live(databases, FIRST_PROJECT, BANK, in_place=True) as project:
+        await _fill(project, rows)
+        store, pick = project.core.store, random.Random(7).choice
+        ids = [row[0] for row in project.store("SELECT id FROM onemoment.ledger ORDER BY id LIMIT 5000")]
+        queued = project.store("SELECT id, subjects[1] FROM onemoment.open_refusals ORDER BY id")
+        anything, first_page = queue.Filter(), queue.Page()
+
+        async def worked_out() -> None:
+            async with store.connection() as connection:
+                counted = await (await connection.execute(_WITHOUT_THE_QUEUE_TABLE)).fetchone()
+            assert counted == (len(queued),), "The queue's table and the ledger disagree."
+
+        assert json.loads(await queue.open_refusals(store, anything, first_page))["total"] == len(queued)
+        calls: dict[str, Callable[[], Awaitable[object]]] = {
+            "queue, first page and total": lambda: queue.open_refusals(store, anything, first_page),
+            "queue, any later page": lambda: queue.open_refusals(
+                store, anything, queue.Page(after=pick(queued)[0])
+            ),
+            "queue, by agent and guard": lambda: queue.open_refusals(
+                store, queue.Filter(agent="agent 3", guard="not_flagged"), first_page
+            ),
+            "queue, by subject": lambda: queue.open_refusals(
+                store, queue.Filter(subject=pick(queued)[1]), first_page
+            ),
+            "explain": lambda: queue.explain(store, pick(ids)),
+            "latest attempts": lambda: queue.attempts(store, anything, first_page),
+            "overview of an hour": lambda: watching.overview(store, 60),
+        }
+        timings = {name: await _timed(call, times) for name, call in calls.items()}
+        by_subject = queue.Filter(subject="customer:none")
+        return {
+            "ledger rows": project.store("SELECT count(*) FROM onemoment.ledger")[0][0],
+            "open refusals": len(queued),
+            "target_ms": TARGET_MS,
+            **timings,
+            "whole ledger by subject": await _timed(lambda: queue.attempts(store, by_subject, first_page), 3),
+            "peer: total from the ledger": await _timed(worked_out, 3),
+        }
+
+
+def run(quick: bool) -> dict[str, Any]:
+    with scratch_server(shared_buffers="256MB", max_wal_size="2GB") as server, Databases(server) as databases:
+        return asyncio.run(_measure(databases, 10_000 if quick else 1_000_000, 5 if quick else 100))
+
+
+if __name__ == "__main__":
+    main("ledger", run)

@@ -1,0 +1,2 @@
+-- section: today one
+SELECT true AS is_open;

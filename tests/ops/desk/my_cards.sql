@@ -1,0 +1,2 @@
+-- section: cards
+SELECT id, address FROM bank.accounts WHERE customer_id = :customer_id ORDER BY id;

@@ -1,0 +1,1 @@
+CREATE TABLE state.notices (text text NOT NULL, topic text);

@@ -1,0 +1,2 @@
+-- write: notice
+INSERT INTO state.notices (text) VALUES (:text);
