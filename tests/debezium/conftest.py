@@ -9,6 +9,7 @@ from tests.support import kafka, mysql
 @pytest.fixture(scope="package")
 def java():
     kafka.require("java")
+    pytest.importorskip("pydbzengine")
     with pytest.MonkeyPatch.context() as patch:
         # These engines live for seconds, which does not repay an optimising compiler.
         patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
@@ -17,6 +18,7 @@ def java():
 
 @pytest.fixture(scope="package")
 def connect():
+    pytest.importorskip("confluent_kafka")
     with kafka.broker() as bootstrap, kafka.Connect(bootstrap) as worker:
         yield worker
 

@@ -116,6 +116,7 @@ def test_columns_that_debezium_would_get_wrong_are_refused(source_url):
 
 
 def test_wrong_options_are_named(source_url):
+    pytest.importorskip("confluent_kafka")
     assert "heap" in str(problems(source_url, heap=1)["invalid_option"])
     assert "bootstrap_servers" in str(problems(source_url, reader="kafka")["invalid_option"])
     off = {"provide.transaction.metadata": False}

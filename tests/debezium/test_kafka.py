@@ -3,17 +3,17 @@
 import contextlib
 
 import pytest
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
 
 from onemoment_cdc import inspect_source
-from onemoment_cdc.debezium.kafka import KafkaReader
 from onemoment_cdc.errors import CaptureError
+from onemoment_cdc.plugins import reader_for
 from tests.capture.rig import BANK
 from tests.debezium.rigs import ConnectorRig
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.jvm
+kafka = pytest.importorskip("confluent_kafka")
+kafka_admin = pytest.importorskip("confluent_kafka.admin")
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def rig(databases, connect):
 
 @pytest.fixture
 def admin(connect):
-    return AdminClient({"bootstrap.servers": connect.bootstrap})
+    return kafka_admin.AdminClient({"bootstrap.servers": connect.bootstrap})
 
 
 def test_a_stream_without_transaction_metadata_is_refused_naming_the_setting(rig):
@@ -32,7 +32,7 @@ def test_a_stream_without_transaction_metadata_is_refused_naming_the_setting(rig
     rig.source(BANK)
     rig.declare("flags")
     rig.start_connector()
-    with contextlib.closing(KafkaReader(rig.spec, "", rig.store_url)) as reader:
+    with contextlib.closing(reader_for(rig.spec, "", rig.store_url)) as reader:
         with pytest.raises(CaptureError, match=r"provide\.transaction\.metadata=true") as refusal:
             reader.start_over()
         assert refusal.value.code == "no_transaction_metadata"
@@ -64,7 +64,7 @@ def test_messages_that_kafka_dropped_unread_mean_a_new_copy(rig, admin):
     def dropped():
         if topic not in admin.list_topics(timeout=60).topics:
             return False
-        [deleting] = admin.delete_records([TopicPartition(topic, 0, -1)]).values()
+        [deleting] = admin.delete_records([kafka.TopicPartition(topic, 0, -1)]).values()
         return deleting.exception() is None and deleting.result().low_watermark
 
     until(dropped, "the flag's message to be dropped")
@@ -89,7 +89,7 @@ def test_a_connector_that_skipped_ahead_means_a_new_copy(rig):
 
 
 def test_a_split_transaction_topic_and_a_missing_publication_are_refused(rig, admin):
-    [creating] = admin.create_topics([NewTopic(f"{rig.prefix}.transaction", 2)]).values()
+    [creating] = admin.create_topics([kafka_admin.NewTopic(f"{rig.prefix}.transaction", 2)]).values()
     creating.result()
     rig.source(BANK)
     spec = rig.listing("flags")

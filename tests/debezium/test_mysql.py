@@ -9,7 +9,8 @@ import pytest
 
 from onemoment_cdc import SourceSpec, TableSpec, inspect_source
 from onemoment_cdc.maintenance import detach, resync
-from onemoment_cdc.mysql.dialect import MysqlDialect
+from onemoment_cdc.mysql.names import binlog_position
+from onemoment_cdc.plugins import dialect_for
 from onemoment_cdc.verifying import verify
 from tests.support import mysql
 from tests.support.postgres import value
@@ -147,26 +148,31 @@ def test_a_changed_mysql_table_is_copied_again_or_stopped_by_name(make_rig, url)
     assert detach(rig.spec, rig.store_url) == ["table onemoment_heartbeat"]
 
 
-def test_a_snapshot_waits_for_a_writer_so_that_its_position_is_exact(url):
+@pytest.mark.parametrize("locks", [True, False], ids=["with its lock", "control"])
+def test_no_commit_falls_between_a_snapshot_and_its_position(url, monkeypatch, locks):
+    from onemoment_cdc.mysql.connection import Connection
+
     mysql.run(url, BANK)
     spec = SourceSpec("bank", url, tables(url, "payments"), "debezium")
+    rows, log_status, writes = Connection.rows, Connection.log_status, []
 
-    def copy():
-        with contextlib.closing(MysqlDialect(spec, "")) as dialect:
-            shape = dialect.describe(spec.tables).tables["payments"]
-            with dialect.snapshot() as snapshot:
-                mysql.run(url, "INSERT INTO payments VALUES (2, 2)")
-                return b"".join(snapshot.rows(shape))
+    def after_a_write(self):
+        writes.append(thread.submit(mysql.run, url, "INSERT INTO payments VALUES (1, 1)"))
+        until(lambda: writes[0].done() or "metadata lock" in str(mysql.run(url, "SHOW PROCESSLIST")))
+        return log_status(self)
 
-    with mysql.connect(url) as writer, ThreadPoolExecutor(1) as thread:
-        writer.begin()
-        writer.cursor().execute("INSERT INTO payments VALUES (1, 1)")
-        copying = thread.submit(copy)
-        until(
-            lambda: copying.done() or "metadata lock" in str(mysql.run(url, "SHOW PROCESSLIST")), "the lock"
-        )
-        writer.commit()
-        assert copying.result() == b"1\t1.00\n"
+    def unless_a_lock(self, statement, *params):
+        return [] if statement.startswith("LOCK") and not locks else rows(self, statement, *params)
+
+    monkeypatch.setattr(Connection, "log_status", after_a_write)
+    monkeypatch.setattr(Connection, "rows", unless_a_lock)
+    with ThreadPoolExecutor(1) as thread, contextlib.closing(dialect_for(spec)) as dialect:
+        shape = dialect.describe(spec.tables).tables["payments"]
+        with dialect.snapshot() as snapshot:
+            writes[0].result()
+            assert b"".join(snapshot.rows(shape)) == b""
+    will_be_streamed = binlog_position(*mysql.run(url, "SHOW BINARY LOG STATUS")[0][:2]) > snapshot.position
+    assert will_be_streamed == locks
 
 
 def test_what_is_wrong_with_a_mysql_source_is_named_and_its_fix_works(url, java):

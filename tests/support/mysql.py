@@ -9,8 +9,7 @@ import uuid
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import pymysql
-from pymysql.constants import CLIENT
+import pytest
 
 from onemoment.embedded.binaries import conda_prefix
 from onemoment.embedded.server import free_port, server_user
@@ -30,6 +29,8 @@ SETTINGS = [
 
 
 def connect(url):
+    import pymysql
+
     parts = urlsplit(url)
     return pymysql.connect(
         host=parts.hostname,
@@ -38,7 +39,7 @@ def connect(url):
         password=parts.password or "",
         database=parts.path[1:] or None,
         autocommit=True,
-        client_flag=CLIENT.MULTI_STATEMENTS,
+        client_flag=pymysql.constants.CLIENT.MULTI_STATEMENTS,
     )
 
 
@@ -60,12 +61,15 @@ def new_database(server_url):
 @contextlib.contextmanager
 def mysql_server():
     """Yields the server's URL, without a database."""
+    pytest.importorskip("pymysql")
     with _container() if docker_runs() else _local() as url:
         until(lambda: _answers(url), "MySQL to start", timeout_s=180)
         yield url
 
 
 def _answers(url):
+    import pymysql
+
     with contextlib.suppress(pymysql.OperationalError):
         return run(url, "SELECT 1")
 
