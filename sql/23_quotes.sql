@@ -25,6 +25,14 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     WHERE changes <> '[]'
 $$;
 
+-- Nobody can agree to "charge NULL", and a write would take it for a value.
+CREATE OR REPLACE FUNCTION onemoment.missing_effect(_declared jsonb, _effect jsonb)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT onemoment.refusal('rule', 'effect_missing',
+        format('There is no "%s" for these parameters, so there is nothing to confirm. Nothing was written.', name))
+    FROM jsonb_array_elements_text(_declared -> 'effects_with_a_row') name WHERE _effect -> name = 'null' LIMIT 1
+$$;
+
 -- Gives {quote} if the latest yes covers this effect, and a refusal if not. The caller holds the
 -- subjects' locks, which is what keeps one yes from being used twice.
 CREATE OR REPLACE FUNCTION onemoment.find_confirmation(_declared jsonb, _attempt onemoment.ledger, _values jsonb)

@@ -14,14 +14,14 @@ BEGIN
     FROM (SELECT hashtextextended(subject, 0) AS key FROM unnest(_subjects) subject ORDER BY 1) keys;
 END $$;
 
--- `kind:value` for one value or for each of a list.
+-- `kind:value` for one value or for each of a list. The padding of a char(n) is no part of it.
 CREATE OR REPLACE FUNCTION onemoment.subjects_of(_kind text, _value jsonb)
 RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     IF jsonb_typeof(_value) = 'array' THEN
-        RETURN ARRAY(SELECT _kind || ':' || item FROM jsonb_array_elements_text(_value) item WHERE item IS NOT NULL);
+        RETURN ARRAY(SELECT _kind || ':' || rtrim(item) FROM jsonb_array_elements_text(_value) item WHERE item IS NOT NULL);
     END IF;
-    RETURN array_remove(ARRAY[_kind || ':' || (_value #>> '{}')], NULL);
+    RETURN array_remove(ARRAY[_kind || ':' || rtrim(_value #>> '{}')], NULL);
 END $$;
 
 -- The trigger on every state table. Its arguments are pairs: a subject's kind, and its column.
@@ -36,7 +36,7 @@ BEGIN
         FOREACH _row IN ARRAY ARRAY[to_jsonb(OLD), to_jsonb(NEW)] LOOP
             FOR _n IN 0 .. TG_NARGS - 1 BY 2 LOOP
                 _subject := CASE WHEN TG_ARGV[_n] LIKE ':%' THEN _row ->> substr(TG_ARGV[_n], 2) ELSE TG_ARGV[_n] END
-                    || ':' || (_row ->> TG_ARGV[_n + 1]);
+                    || ':' || rtrim(_row ->> TG_ARGV[_n + 1]);
                 CONTINUE WHEN _subject IS NULL;  -- Against an empty list, <> ALL is true even of NULL.
                 IF _subject <> ALL (_locked) AND _row = to_jsonb(OLD) THEN
                     -- The row may date from before its card changed owners. The attempt starts again with this lock too.

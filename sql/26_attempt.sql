@@ -69,6 +69,9 @@ BEGIN
             _attempt.subjects := onemoment.acted_on(_subjects, _attempt.agent);
             -- Replays of one refusal queue on it too: its action may have no subject.
             _subjects := _subjects || onemoment.subjects_of('replay', to_jsonb(_attempt.replay_of)) || _former;
+            IF _declared ? 'effects' AND _attempt.subjects = '{}' THEN  -- Its subjects are NULL, yet one yes is used once.
+                _subjects := _subjects || ('quote:' || onemoment.quote_fingerprint(_attempt.action, _values));
+            END IF;
             PERFORM onemoment.lock_subjects(_subjects);
             IF EXISTS (SELECT FROM onemoment.intents WHERE subjects && _subjects) THEN
                 IF _may_wait THEN
@@ -103,6 +106,8 @@ BEGIN
             END IF;
 
             IF _declared ? 'effects' THEN
+                _refusal := onemoment.missing_effect(_declared, _check -> 'effect');
+                EXIT WHEN _refusal IS NOT NULL;
                 _attempt.effect := _check -> 'effect';
                 EXIT WHEN _attempt.mode = 'quote';
                 _refusal := onemoment.find_confirmation(_declared, _attempt, _values);

@@ -29,6 +29,20 @@ BEGIN
     RETURN _chosen;
 END $$;
 
+-- RECEIPT and RECEIPT.N are one receipt, and must give one key, unless N decides which read is meant.
+CREATE OR REPLACE FUNCTION onemoment.plain_receipt(_declared jsonb, _given text)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _id text := split_part(_given, '.', 1);
+BEGIN
+    IF _id = _given THEN
+        RETURN _id;
+    END IF;
+    RETURN coalesce((
+        SELECT _id || '.' || split_part(_given, '.', 2) FROM onemoment.receipt_log
+        WHERE id = _id COLLATE "C" AND onemoment.reads_for(_declared, reads, '') ? 'error'), _id);
+END $$;
+
 -- The parameters of all the reads together, or NULL if two reads disagree on one.
 CREATE OR REPLACE FUNCTION onemoment.merged_params(_reads jsonb)
 RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
@@ -102,8 +116,8 @@ BEGIN
         _attempt.reason := _request -> 'replay' ->> 'reason';
         _attempt.overridden := onemoment.check_replay(_declared, _request -> 'replay');
     END IF;
-    _attempt.fingerprint := onemoment.fingerprint(jsonb_build_array(_attempt.action, _request -> 'receipt',
-        _attempt.params, _attempt.conversation, _attempt.replay_of, _attempt.overridden));
+    _attempt.fingerprint := onemoment.fingerprint(jsonb_build_array(_attempt.action,
+        onemoment.plain_receipt(_declared, _request ->> 'receipt'), _attempt.params, _attempt.conversation, _attempt.replay_of, _attempt.overridden));
     _attempt.idempotency_key := coalesce(_request ->> 'idempotency_key', 'derived:' || _attempt.fingerprint);
 
     -- The lock ends with the transaction, so a crash can never leave a key in progress.

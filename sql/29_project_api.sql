@@ -40,7 +40,7 @@ RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _locked text[] := nullif(current_setting('onemoment.subjects', true), '');
 BEGIN
-    IF _locked IS NOT NULL AND (subject_kind || ':' || subject_id = ANY (_locked)) IS NOT true THEN
+    IF _locked IS NOT NULL AND (subject_kind || ':' || rtrim(subject_id) = ANY (_locked)) IS NOT true THEN
         PERFORM onemoment.fail(500, 'subject_not_locked',
             format('The action reads the state of %s:%s, which is not among its subjects.', subject_kind, subject_id),
             'Add it to the action''s subjects.');

@@ -46,7 +46,8 @@ class AnalysedAction:
         """Make its columns usable as :section.column. A list's column is an array."""
         self.facts[section] = facts
         for name, type in rows.shown(facts.columns):
-            self.types[f"{section.name}.{name}"] = type if section.one or type.endswith("[]") else f"{type}[]"
+            if section.one or not type.endswith("[]"):  # PostgreSQL has no array of arrays.
+                self.types[f"{section.name}.{name}"] = type if section.one else f"{type}[]"
 
 
 def analyse_action(scope: Scope, action: Action, section_facts: Mapping[str, Facts]) -> AnalysedAction:
@@ -85,7 +86,13 @@ def _check_section_placeholders(scope: Scope, analysed: AnalysedAction) -> None:
     used += [(name, action.places["subjects"]) for names in action.subjects.values() for name in names]
     for name, place in used:
         section = analysed.sections_and_effects.get(name.partition(".")[0])
-        if "." in name and section in analysed.facts and name not in analysed.types:
+        if "." not in name or section is None or section not in analysed.facts or name in analysed.types:
+            continue
+        if name.partition(".")[2] in dict(rows.shown(analysed.facts[section].columns)):
+            message = f'":{name}" would be an array of arrays, which PostgreSQL does not have.'
+            hint = "Use unnest() in the section, or query the table here."
+            scope.problems.add(place, "array_of_arrays", message, hint)
+        else:
             hint = suggest(name, (known for known in analysed.types if "." in known))
             scope.problems.add(place, "unknown_column", f'":{name}" is no column of that section.', hint)
 

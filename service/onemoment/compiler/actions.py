@@ -44,6 +44,7 @@ def declaration(scope: Scope, analysed: AnalysedAction, limits: Limits) -> dict[
             effect.name: rows.comparison_rule(rows.shown(analysed.facts[effect].columns))
             for effect in action.effects
         }
+        declared["effects_with_a_row"] = [e.name for e in action.effects if e.one and not e.optional]
     if analysed.source_name:
         declared["writes_source"] = analysed.source_name
         declared["intent_lifetime_s"] = limits.source_write_timeout_ms / 1000

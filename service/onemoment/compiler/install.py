@@ -14,6 +14,7 @@ from onemoment.compiler.guard_versions import note_guard_versions
 from onemoment.compiler.scope import Scope
 from onemoment.compiler.source_plans import SourcePlan
 from onemoment.compiler.state import install_state, run_statement
+from onemoment.compiler.time_zone import use_time_zone
 from onemoment.errors import suggest
 from onemoment.limits import Limits
 from onemoment.project.model import Action, Context, Project
@@ -52,6 +53,7 @@ def install_project(scope: Scope, limits: Limits) -> Installed:
 
         scope.view_reads = install_views(scope.store, project, problems, scope.resolve)
     install_search(scope.store, project, problems, scope.resolve)
+    use_time_zone(scope)
 
     facts = {name: contexts.analyse_context(scope, context) for name, context in project.contexts.items()}
     analysed = {

@@ -36,6 +36,7 @@ def fail(status: int, code: str, message: str, hint: str) -> str:
 
 def function(signature: str, attributes: str, body: str) -> str:
     tag = f"$body_{secrets.token_hex(8)}$"  # No project's text can end it.
+    body = f"#variable_conflict use_column\n{body}"  # A table may have a column named "found".
     return f"CREATE OR REPLACE FUNCTION {signature} LANGUAGE plpgsql {attributes} AS {tag}\n{body}\n{tag}"
 
 

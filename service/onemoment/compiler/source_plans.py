@@ -14,6 +14,10 @@ from onemoment.project import sql_text
 from onemoment.project.model import Section, Source, Statement, Write
 
 RECEIPT_CLOCK = "receipt.clock"
+_COLUMN_TYPES = """
+SELECT attname, format_type(atttypid, -1) FROM pg_attribute
+WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped
+"""
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,10 @@ def plan_for(
             f" {section.rows_max} THEN {digests} END) FROM (SELECT {listed} AS _rows OFFSET 0) _listed)"
         )
 
+    samples = _type_samples(scope, source)
+
     def query(sql: str) -> Query:
-        return _query(sql, source, types)
+        return _query(sql, source, types, samples)
 
     check = {
         "parts": rows.json_object(map(part, sections)),
@@ -67,24 +73,7 @@ def plan_for(
     locked = (
         " || ".join(rows.locked_rows(lock.name, lock.sql) for lock in analysed.source.locks) or "ARRAY['']"
     )
-    for statement in (
-        *(analysed.sections[name] for name in action.depends_on),
-        *action.guards,
-        *action.effects,
-    ):
-        if (
-            statement not in (*sections, *guards, *effects)
-            and analysed.facts[statement].tables & analysed.written
-        ):
-            message = (
-                f'"{statement.name}" reads what "{action.name}" writes, but cannot be checked again at'
-                f' "{source.name}" under its locks.'
-            )
-            hint = "Split it, so that one part reads only that source and calls no function of the store."
-            if any(
-                schema == source.name for schema, _ in analysed.facts[statement].tables & analysed.written
-            ):
-                scope.problems.warn(statement.place, "not_checked_at_source", message, hint)
+    _warn_of_unchecked(scope, analysed, {*sections, *guards, *effects})
     return SourcePlan(
         source=source,
         types=types,
@@ -98,6 +87,23 @@ def plan_for(
         has_siblings=scope.project.has_siblings(action),
         writes=tuple((write, query(_returning_json(write.sql))) for write in analysed.source.writes),
     )
+
+
+def _warn_of_unchecked(scope: Scope, analysed: AnalysedAction, checked: set[Statement]) -> None:
+    """A read of a written table that only the store makes can be overtaken by the source's own writers."""
+    action, source = analysed.action, analysed.source_name
+    rules = (*action.guards, *action.effects)
+    valued = {name.partition(".")[0] for s in rules for name in sql_text.placeholders(s.sql) if "." in name}
+    relied_on = (s for name, s in analysed.sections.items() if name in action.depends_on or name in valued)
+    for statement in (*relied_on, *rules):
+        overlap = scope.tables_behind(analysed.facts[statement]) & analysed.written
+        if statement not in checked and any(schema == source for schema, _ in overlap):
+            message = (
+                f'"{statement.name}" reads what "{action.name}" writes, but cannot be checked again at'
+                f' "{source}" under its locks.'
+            )
+            hint = "Split it, so that one part reads only that source, with no view or function of the store."
+            scope.problems.warn(statement.place, "not_checked_at_source", message, hint)
 
 
 def _checked_at_source(
@@ -123,13 +129,27 @@ def _returning_json(sql: str) -> str:
     return f"{start} _row AS ({shape.main}\n) SELECT to_jsonb(_row)::text, _row.* FROM _row"
 
 
-def _query(sql: str, source: Source, types: Mapping[str, str]) -> Query:
+def _type_samples(scope: Scope, source: Source) -> dict[str, str]:
+    """For each type in the mirrors, as the store names it, an expression of that type at the source."""
+    samples = {}
+    for table in source.tables:
+        mirror = sql_text.quote_name(source.name, table.name)
+        for column, type in scope.store.execute(_COLUMN_TYPES, [mirror]):
+            sample = f"(NULL::{sql_text.quote_name(table.schema, table.name)}).{sql_text.quote_name(column)}"
+            samples |= {type: sample, f"{type}[]": f"ARRAY[{sample}]"}
+    return samples
+
+
+def _query(sql: str, source: Source, types: Mapping[str, str], samples: Mapping[str, str]) -> Query:
     used: list[str] = []
 
     def parameter(name: str) -> str:
         used.append(name)
-        # An enum has another name in the store, so the source is left to infer its own.
-        return f"${len(used)}" if "." in types[name] else f"(${len(used)}::{types[name]})"
+        number, type = f"${len(used)}", types[name]
+        if "." not in type:
+            return f"({number}::{type})"
+        # An enum has another name in the store. Left to itself, the source could compare it as text.
+        return f"(CASE WHEN true THEN {number} ELSE {samples[type]} END)" if type in samples else number
 
     return Query(sql_text.fill(names.at_home(sql, [source]), parameter), tuple(used))
 
@@ -148,13 +168,14 @@ def try_at_source(scope: Scope, analysed: AnalysedAction, connection: psycopg.Co
         *guards,
         *effects,
     )
+    samples = _type_samples(scope, source)
     failed = set()
     for statement in statements:
         if statement.place in failed or not analysed.types.keys() >= set(
             sql_text.placeholders(statement.sql)
         ):
             continue
-        sql = _query(statement.sql, source, analysed.types).sql
+        sql = _query(statement.sql, source, analysed.types, samples).sql
         try:
             analysis.describe(connection, sql)
         except psycopg.DatabaseError as error:

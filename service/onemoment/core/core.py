@@ -46,7 +46,7 @@ class Core:
         self.limits = limits
         self.catch_up = CatchUp(barriers, limits.catch_up_timeout_ms)
         self.source_writer = SourceWriter(
-            store, self.project.sources, installed.source_plans, self.catch_up, limits
+            store, self.project.sources, installed.source_plans, self.catch_up, limits, self.project.time_zone
         )
         self._sources_read = installed.sources_read
         self._searched = {

@@ -10,6 +10,7 @@ from onemoment.compiler.actions import RESULT_ROWS_MAX, missed_message
 from onemoment.compiler.source_plans import Query, SourcePlan
 from onemoment.core.crash_points import crash_point
 from onemoment.limits import Limits
+from onemoment.project.sql_text import quote_text
 from onemoment.store.pools import Connection
 
 Json = dict[str, Any]
@@ -34,7 +35,7 @@ ABANDONED = {
 # The same output settings as the store's, so that equal values compare equal.
 _BEGIN = """
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = 'postgres';
+SET LOCAL TimeZone = {time_zone}; SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = 'postgres';
 SET LOCAL extra_float_digits = 1; SET LOCAL bytea_output = 'hex'; SET LOCAL jit = off;
 SET LOCAL lock_timeout = {lock_timeout_ms:d}; SET LOCAL statement_timeout = {source_write_timeout_ms:d};
 SET LOCAL idle_in_transaction_session_timeout = {source_write_timeout_ms:d};
@@ -52,8 +53,13 @@ class _Refused(Exception):
         self.marker = marker
 
 
+def settings_sql(limits: Limits, time_zone: str | None) -> bytes:
+    """What starts each transaction at a source."""
+    return _BEGIN.format(time_zone=quote_text(time_zone or "UTC"), **vars(limits)).encode()
+
+
 async def claim_and_run(
-    connection: Connection, intent_id: str, limits: Limits, work: Callable[[], Awaitable[Json]] | None
+    connection: Connection, intent_id: str, settings: bytes, work: Callable[[], Awaitable[Json]] | None
 ) -> Json:
     """The intent's one outcome, durable at the source on return. Safe to repeat and to run twice at once.
 
@@ -61,7 +67,7 @@ async def claim_and_run(
     With no `work`, an undecided intent is abandoned, so that no slow try can apply it later.
     """
     async with connection.transaction():
-        await connection.execute(_BEGIN.format_map(vars(limits)).encode())
+        await connection.execute(settings)
         claim = await connection.execute(
             "INSERT INTO onemoment.applied_actions (id, outcome) VALUES (%s, %s) ON CONFLICT DO NOTHING",
             [intent_id, exact_json.dumps(ABANDONED).decode()],
@@ -92,10 +98,10 @@ async def claim_and_run(
     return marker
 
 
-async def look_on(connection: Connection, limits: Limits, query: str, arguments: list[Any]) -> Json:
+async def look_on(connection: Connection, settings: bytes, query: str, arguments: list[Any]) -> Json:
     """Read as a source write does, in a transaction apart."""
     async with connection.transaction():
-        await connection.execute(_BEGIN.format_map(vars(limits)).encode())
+        await connection.execute(settings)
         cursor = await psycopg.AsyncRawCursor(connection).execute(query.encode(), arguments)
         value: Json = exact_json.loads((await cursor.fetchall())[0][0])
     return value

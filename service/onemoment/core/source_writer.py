@@ -15,7 +15,14 @@ from onemoment import exact_json
 from onemoment.compiler.source_plans import SourcePlan
 from onemoment.core.catch_up import CatchUp
 from onemoment.core.crash_points import crash_point
-from onemoment.core.source_transaction import MARKER_TABLE, Json, SourceWork, claim_and_run, look_on
+from onemoment.core.source_transaction import (
+    MARKER_TABLE,
+    Json,
+    SourceWork,
+    claim_and_run,
+    look_on,
+    settings_sql,
+)
 from onemoment.errors import OnemomentError
 from onemoment.limits import Limits
 from onemoment.project.model import Source
@@ -56,12 +63,14 @@ class SourceWriter:
         plans: Mapping[str, SourcePlan],
         catch_up: CatchUp,
         limits: Limits,
+        time_zone: str | None,
     ) -> None:
         self._store = store
         self._sources = sources
         self._plans = plans
         self._catch_up = catch_up
         self._limits = limits
+        self._settings = settings_sql(limits, time_zone)
         self._pools: dict[tuple[str, str], AsyncConnectionPool[Connection]] = {}
         self._running: dict[str, asyncio.Task[bytes | None]] = {}
 
@@ -130,7 +139,7 @@ class SourceWriter:
                 async with (await self._pool(intent["source"])).connection(left_s) as connection:
                     onlooker = partial(self._look_on, intent["source"])
                     work = SourceWork(connection, plan, intent, self._judge, onlooker).run if plan else None
-                    return await claim_and_run(connection, intent["id"], self._limits, work)
+                    return await claim_and_run(connection, intent["id"], self._settings, work)
             except psycopg.Error as error:
                 log.warning(
                     "Source %s gave no answer for action %s: %s",
@@ -153,7 +162,7 @@ class SourceWriter:
         with contextlib.suppress(psycopg.Error):
             pool = await self._pool(source, "onlookers")
             async with pool.connection(self._limits.lock_timeout_ms / 1000) as connection:
-                return await look_on(connection, self._limits, query, arguments)
+                return await look_on(connection, self._settings, query, arguments)
         return None
 
     async def _pool(self, source: str, use: str = "writes") -> AsyncConnectionPool[Connection]:

@@ -27,7 +27,7 @@ _ATTEMPTS = Path(__file__).with_name("backtest.sql").read_bytes()
 _SINCE = "SELECT since FROM onemoment.guard_versions WHERE (action, guard, digest) = (%s, %s, %s)"
 _BEGIN = """
 SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
-SET LOCAL search_path = public, pg_temp; SET LOCAL TimeZone = 'UTC'; SET LOCAL jit = off;
+SET LOCAL search_path = public, pg_temp; SET LOCAL jit = off;
 SET LOCAL lock_timeout = '5s'; SET LOCAL statement_timeout = '10min'
 """
 
@@ -100,6 +100,7 @@ def backtest(
         store.transaction(force_rollback=True),
     ):
         store.execute(_BEGIN)
+        store.execute("SELECT set_config('TimeZone', %s, true)", [project.time_zone or "UTC"])
         scope = Scope(store, project, frozenset(in_place), Problems())
         analysed = _analyse(scope, [action] if action else list(project.actions))
         past = PastState(scope)

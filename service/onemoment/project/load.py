@@ -35,7 +35,10 @@ def read_project(folder: Path, problems: Problems) -> Project:
         )
     if not (root := SettingsFile(folder, "", problems).read()):
         raise InvalidProject(problems)
-    root.allow("sources", "state", "functions", "use", "views", "search", "embeddings", "contexts", "actions")
+    root.allow(
+        *("sources", "state", "functions", "use", "views", "search", "embeddings"),
+        *("contexts", "actions", "time_zone"),
+    )
     parts = [*_used_parts(root), root]
 
     def gather(key: str, read: Callable[[Settings], T | None]) -> dict[str, T]:
@@ -64,6 +67,7 @@ def read_project(folder: Path, problems: Problems) -> Project:
         embeddings=_read_embeddings(root.table("embeddings")),
         contexts=contexts,
         actions=gather("actions", lambda entry: _read_action(entry, contexts)),
+        time_zone=root.get("time_zone", str, "") or None,
     )
     if not contexts:
         problems.add(

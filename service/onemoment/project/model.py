@@ -161,6 +161,7 @@ class Project:
     contexts: Mapping[str, Context]
     actions: Mapping[str, Action]
     warnings: tuple[Problem, ...] = ()
+    time_zone: str | None = None  # UTC unless declared.
 
     def sections_of(self, action: Action) -> dict[str, Section]:
         return {n: s for context in action.contexts for n, s in self.contexts[context].sections.items()}

@@ -6,6 +6,7 @@ import psycopg
 
 from onemoment.compiler.install import Installed, install_project
 from onemoment.compiler.scope import Scope
+from onemoment.compiler.time_zone import warn_of_local_times
 from onemoment.core.source_writer import prepare_source
 from onemoment.errors import OnemomentError
 from onemoment.limits import Limits
@@ -30,7 +31,9 @@ def set_up(project: Project, store_url: str, limits: Limits, *, trial: Problems 
             install_functions(store)
             known = len(problems)
             in_place = [
-                s.name for s in project.sources.values() if _prepare(s, store, problems, trial is not None)
+                source.name
+                for source in project.sources.values()
+                if _prepare(project, source, store, problems, trial is not None)
             ]
             if any(not problem.warning for problem in problems[known:]) or not all(
                 s.url for s in project.sources.values()
@@ -51,12 +54,15 @@ def set_up(project: Project, store_url: str, limits: Limits, *, trial: Problems 
     return installed
 
 
-def _prepare(source: Source, store: psycopg.Connection, problems: Problems, is_trial: bool) -> bool:
+def _prepare(
+    project: Project, source: Source, store: psycopg.Connection, problems: Problems, is_trial: bool
+) -> bool:
     """Make the source's mirrors, or return True if it needs none."""
     if not source.url:
         return False
     spec = spec_of(source)
     try:
+        warn_of_local_times(project, source, problems)
         if is_in_place(source, store):
             return True
     except psycopg.Error:
