@@ -20,7 +20,7 @@ from tests.support.projects import live
 
 ROOT = Path(__file__).parents[1]
 SEED = 1
-LANES = 4
+LANES = 3
 
 
 def races_of(example, count):
@@ -75,9 +75,10 @@ def tally(races, verdicts):
 
 
 async def measure(databases, example, count):
-    races, verdicts = races_of(example, count), {}
-    for peer in PEERS:
-        verdicts[peer.name] = await verdicts_of(example, peer, source_for(databases, example, count), races)
+    races = races_of(example, count)
+    sources = {peer: source_for(databases, example, count) for peer in PEERS}
+    found = await asyncio.gather(*(verdicts_of(example, peer, url, races) for peer, url in sources.items()))
+    verdicts = {peer.name: own for peer, own in zip(PEERS, found, strict=True)}
     urls = databases.store(), source_for(databases, example, count)
     async with live(databases, ROOT / "examples" / example.name, urls=urls) as project:
         verdicts[Onemoment.name] = await verdicts_of(

@@ -14,7 +14,6 @@ BEFORE = "committed before the action"
 DURING = "committed while the action waits for its row"
 RIVAL = "a second agent at the same time"
 
-RIVAL_HEAD_START_S = 0.05
 # Lets the benchmark stop a write after its check and before its commit.
 GATE = """
 CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
@@ -83,8 +82,7 @@ class Lane:
             first = asyncio.create_task(their_write())
             await self._until_waiting(self._observer, 1, first)
             second = asyncio.create_task(write())
-            # One that queues outside the source shows no lock there. Any order is judged alike.
-            await self._until_waiting(self._observer, 2, second, RIVAL_HEAD_START_S)
+            await self._until_waiting(self._observer, 2, second, self._method.overlap_s)
         await asyncio.wait([first, second])
         commits = await self._outcome(first, race.decision, theirs)
         commits += await self._outcome(second, race.decision, race.values)

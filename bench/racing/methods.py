@@ -19,6 +19,7 @@ async def one(connection, query, values):
 class NoGuard:
     name = "no guard"
     isolation = psycopg.IsolationLevel.READ_COMMITTED  # Of every writer, not only the agent.
+    overlap_s = 60  # The longest that a rival is held, waiting for the second agent to finish or to block.
 
     def sees(self, decision):
         return "SELECT 1"
@@ -99,6 +100,7 @@ class Onemoment:
     """The example project as it ships, behind real capture."""
 
     name = "onemoment"
+    overlap_s = 0.1  # Its second agent queues in the store, and so is never seen to block at the source.
     isolation = psycopg.IsolationLevel.READ_COMMITTED
 
     def __init__(self, core, example):

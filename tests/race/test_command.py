@@ -202,3 +202,22 @@ def test_mistakes_are_named(arguments, expected):
 def test_mistakes_in_the_file_of_changes_are_named_by_line(tmp_path, text, expected):
     (tmp_path / "races.sql").write_text(text)
     assert expected in error_of(*RAISE, "--changes", tmp_path / "races.sql")
+
+
+@pytest.mark.views_and_state
+def test_a_setup_block_can_claim_what_the_action_needs(marked, tmp_path):
+    files = {
+        "onemoment.toml": 'use = ["claims"]\n' + (FIRST_PROJECT / "onemoment.toml").read_text(),
+        "raise_limit.sql": """-- guard: claimed "Claim it."\n"""
+        "SELECT state.owns('customer', :account.customer_id::text, :clock);\n"
+        + (FIRST_PROJECT / "raise_limit.sql").read_text(),
+        "races.sql": "-- setup: claimed\nSELECT state.take_claim('customer', '4', '1 hour');\n"
+        "-- harmful: a rival takes over\n"
+        "DELETE FROM state.claims; SELECT state.take_claim('customer', '4', '1 hour');",
+    }
+    folder = write_project(tmp_path, files, base=FIRST_PROJECT)
+    options = ["--project", str(folder), "--changes", str(folder / "races.sql"), "--rows", "1", "--in-place"]
+    done = CliRunner().invoke(build_app(), ["race", *RAISE, *options], env={"BANK_URL": marked(BANK)})
+    assert done.exit_code == 0, done.exception
+    assert "a rival takes over  [guard claimed]" in done.output
+    assert "state.claims (subject_kind customer, subject_id 4): delete  [guard claimed]" in done.output

@@ -68,9 +68,10 @@ def race(
         loads.setdefault(source, []).append(Path(file))
 
     with contextlib.ExitStack() as stack:
-        # Told to stop, it cleans up as it does for Ctrl-C.
-        handler = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-        stack.callback(signal.signal, signal.SIGTERM, handler)
+        # Told to stop, it cleans up as for Ctrl-C, which a shell's background job would otherwise ignore.
+        stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+        former = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        stack.callback(signal.signal, signal.SIGTERM, former)
         scratch = stack.enter_context(scratch_for(declared, loads, store, in_place))
         stack.callback(_detach, scratch, [name for name in declared.sources if name not in loads])
         results = asyncio.run(run_races(scratch, plan))

@@ -68,11 +68,11 @@ def _insert(table: Table, related: Related) -> Change:
     values = {}
     for name, column in table.columns.items():
         is_own_key = column.in_unique and (
-            table.key == [name] or not (column.refers or name in related.links)
+            table.key == [name] or not (column.refers or name in related.links or name in related.constants)
         )
         if column.generated or (is_own_key and column.has_default):
             continue
-        if name in related.links and not (is_own_key and related.rows):
+        if name in related.links and not (table.key == [name] and related.rows):
             values[name] = literal(related.links[name][0])
         elif is_own_key and column.category == "N":
             values[name] = f"(SELECT coalesce(max({quote_name(name)}), 0) + 1 FROM {table.sql})"

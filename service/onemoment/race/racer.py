@@ -20,6 +20,12 @@ Json = dict[str, Any]
 
 AGENT = "race"
 _TRIES_MAX = 3
+# Lets a change call the functions that keep shared state, as an action would.
+_AS_AGENT = """
+SELECT set_config('onemoment.agent', %s, true), set_config('onemoment.conversation', %s, true),
+       set_config('onemoment.clock', now()::text, true),
+       set_config('onemoment.action_id', gen_random_uuid()::text, true)
+"""
 _NO_VERDICT = ("source_behind", "source_unreachable", "not_ready", "busy")
 
 
@@ -121,6 +127,8 @@ class Racer:
         before = database.count_writes()
         try:
             with database.connection.transaction():
+                author = [AGENT, values["conversation"]] if change.label == "setup" else ["rival", ""]
+                database.connection.execute(_AS_AGENT, author)
                 database.connection.execute((change.filled(values) if change.place else change.sql).encode())
             obstacle = None if database.count_writes() > before else "it touches no row"
         except psycopg.DatabaseError as error:
@@ -129,7 +137,9 @@ class Racer:
             obstacle = error.diag.message_primary or str(error)
         if obstacle and change.place:
             hint = "Correct it: a change that does not happen proves nothing."
-            raise OnemomentError("bad_change", f"{change.where} could not be made: {obstacle}.", hint)
+            raise OnemomentError(
+                "bad_change", f"{change.where} could not be made: {obstacle.rstrip('.')}.", hint
+            )
         return obstacle
 
     async def _differences(self, caller: Caller, seen: Json) -> tuple[str, ...]:

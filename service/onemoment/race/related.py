@@ -26,8 +26,22 @@ class Related:
     )  # Column -> the texts that it is compared with.
 
 
+@dataclass(frozen=True)
+class Subject:
+    """Where a state table names one of the action's subjects."""
+
+    table: Table
+    column: str
+    placeholder: str
+    constants: Mapping[str, str]  # The kind, for a table that holds several kinds.
+
+
 def find_related(
-    tables: Sequence[Table], statements: Sequence[str], values: Mapping[str, Any], rows_per_link: int
+    tables: Sequence[Table],
+    statements: Sequence[str],
+    values: Mapping[str, Any],
+    rows_per_link: int,
+    subjects: Sequence[Subject] = (),
 ) -> dict[Table, Related]:
     related = {table: Related() for table in tables}
     joins: list[tuple[Field, Field]] = []
@@ -52,6 +66,10 @@ def find_related(
                 link(table, column, values.get(token.text[1:]))
             elif token.text.startswith("'"):
                 related[table].constants.setdefault(column, []).append(token.text[1:-1].replace("''", "'"))
+    for subject in subjects:
+        link(subject.table, subject.column, values.get(subject.placeholder))
+        for column, text in subject.constants.items():
+            related[subject.table].constants.setdefault(column, []).append(text)
     for _ in range(2):  # Two joins away is still near; further is most of the database.
         for pair in joins:
             for (origin, left), (table, right) in (pair, pair[::-1]):
@@ -63,7 +81,7 @@ def find_related(
     for table, found in related.items():
         if not found.links:
             for column in table.columns:
-                if column in values or (column in known and column.endswith("_id")):
+                if column in known and (column.endswith("_id") or table.columns[column].refers):
                     link(table, column, known[column])
         if not found.links:
             found.rows = table.rows(rows_per_link)

@@ -13,7 +13,7 @@ from onemoment.project.model import Project
 from onemoment.race.changes import Change
 from onemoment.race.derive import derive_changes
 from onemoment.race.racer import AGENT, Racer, Result
-from onemoment.race.related import find_related
+from onemoment.race.related import Subject, find_related
 from onemoment.race.scratch import Scratch
 from onemoment.race.tables import Table
 from onemoment.race.undo import Undoable, undoable
@@ -90,5 +90,16 @@ async def _derived(core: Core, plan: Plan, racer: Racer, databases: Mapping[str,
             Table(databases[owner].connection, owner, schemas.get((owner, name), owner), name)
             for owner, name in core.tables_read[plan.action]
         ]
-        related = find_related(tables, statements, await racer.placeholders(caller), plan.rows_per_link)
+        subjects = [
+            Subject(table, column, placeholder, {held[1:]: kind} if held.startswith(":") else {})
+            for table in tables
+            if table.owner == "state"
+            for held, column in project.state[table.name].subject.items()
+            for kind, placeholders in action.subjects.items()
+            if held == kind or held.startswith(":")
+            for placeholder in placeholders
+        ]
+        related = find_related(
+            tables, statements, await racer.placeholders(caller), plan.rows_per_link, subjects
+        )
         return [change for table in tables for change in derive_changes(table, related[table])]
