@@ -15,6 +15,10 @@ from tests.support.waiting import until
 PROJECT = Path(__file__).parent / "project"
 # Commits wait for the disk, as in production.
 SETTINGS = {"shared_buffers": "4GB", "max_wal_size": "8GB", "maintenance_work_mem": "512MB"}
+EMPTY_DECISIONS = """
+SET onemoment.maintenance = on;
+TRUNCATE state.limits, onemoment.receipt_log, onemoment.ledger, onemoment.open_refusals, onemoment.state_log
+"""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,8 @@ def bank(scale: float) -> Iterator[Bank]:
         env = {"ONEMOMENT_STORE_URL": store_url, "BANK_URL": source_url}
         with serving(PROJECT, env, wait=False, patient=False) as service:
             until(service.is_ready, "the first copy", timeout_s=3600)
-            run(store_url, "SET onemoment.maintenance = on; TRUNCATE state.limits, onemoment.receipt_log")
-            run(store_url, "VACUUM ANALYZE" if is_new else "SELECT")
+            if is_new:
+                run(store_url, "VACUUM ANALYZE")
+            run(store_url, EMPTY_DECISIONS)
             run(store_url, "CHECKPOINT")
             yield Bank(accounts, server, store_url, source_url, service)
