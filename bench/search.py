@@ -5,9 +5,7 @@ overlapping clusters in 48 dimensions, projected to 384 with noise added. Questi
 same clusters. The truth is computed with numpy; the peer is a bare HNSW query on the same index.
 """
 
-import argparse
 import asyncio
-import json
 import statistics
 import tempfile
 import time
@@ -16,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from pgvector.psycopg import register_vector
 
+from bench.report import main
 from tests.support.postgres import Databases, connect, scratch_server
 from tests.support.projects import live, write_project
 
@@ -122,18 +121,8 @@ def run(quick: bool) -> dict:
         tempfile.TemporaryDirectory() as folder,
     ):
         rows, asked = (10_000, 50) if quick else (200_000, 200)
-        result = asyncio.run(measure(databases, Path(folder), rows, asked))
-    print(f"{rows:,} vectors, copied and indexed in {result['indexing_s']} s")
-    print("rows passing  by         recall@10  fewest hits  p50 ms")
-    for row in result["filters"]:
-        print(
-            "{percent:>11}%  {by:<9}  {recall_at_10:>9.3f}  {fewest_hits:>11}  {p50_ms:>6.1f}".format(**row)
-        )
-    (Path(__file__).parent / "results" / "search.json").write_text(json.dumps(result, indent=2) + "\n")
-    return result
+        return asyncio.run(measure(databases, Path(folder), rows, asked))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    run(parser.parse_args().quick)
+    main("search", run)

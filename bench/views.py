@@ -1,12 +1,10 @@
 """A 30-day aggregate by view against the same query on demand, and what refreshing and recording cost."""
 
-import argparse
-import json
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 
+from bench.report import main
 from tests.support.postgres import Databases, scratch_server
 from tests.views.rig import Rig
 
@@ -117,18 +115,12 @@ def recording(databases: Databases) -> dict:
 def run(quick: bool) -> dict:
     rows = 100_000 if quick else 1_000_000
     with scratch_server(shared_buffers="1GB", max_wal_size="4GB") as server, Databases(server) as databases:
-        result = {
+        return {
             "reading": reading(databases, rows),
             "refreshing": refreshing(databases, (rows // 10, rows)),
             "recording": recording(databases),
         }
-    for row in (*result["reading"], *result["refreshing"], result["recording"]):
-        print("  ".join(f"{name} {value}" for name, value in row.items()))
-    (Path(__file__).parent / "results" / "views.json").write_text(json.dumps(result, indent=2) + "\n")
-    return result
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    run(parser.parse_args().quick)
+    main("views", run)
