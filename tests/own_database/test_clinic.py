@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 import pytest_asyncio
 
 from onemoment.core import Caller, Freshness, Read
+from onemoment.core.source_writer import prepare_source
+from onemoment.errors import OnemomentError
 from onemoment.limits import Limits
 from onemoment.project.problems import InvalidProject, Problems
 from onemoment.runtime.setup import set_up
@@ -157,6 +160,13 @@ SELECT NOT 'stop' = ANY (:recent.tags);
 
     with pytest.raises(InvalidProject, match=r"(?s)(?=.*array_of_arrays)(?=.*time_zone cannot be)"):
         validate({"onemoment.toml": 'time_zone = "UTC+2"' + SETTINGS, "give.sql": guards + FILES["give.sql"]})
+    hanging_on_mirrors = {
+        "onemoment.toml": 'functions = ["free.sql"]' + SETTINGS,
+        "free.sql": "CREATE FUNCTION state.free() RETURNS void LANGUAGE sql AS $$ DELETE FROM ehr.charges $$",
+        "visits.sql": "CREATE TABLE state.visits (patient char(8) REFERENCES ehr.patients)",
+    }
+    with pytest.raises(InvalidProject, match=r"(?s)(?=.*mirror_written)(?=.*foreign key to the mirror)"):
+        validate(hanging_on_mirrors)
     through_a_view = {
         "onemoment.toml": SETTINGS + '[views.totals]\nsql = "totals.sql"',
         "totals.sql": "SELECT patient, sum(mg) AS mg FROM ehr.doses GROUP BY patient",
@@ -164,3 +174,28 @@ SELECT NOT 'stop' = ANY (:recent.tags);
         + FILES["give.sql"],
     }
     assert [w.code for w in validate(through_a_view).warnings] == ["local_time", "not_checked_at_source"]
+
+
+def test_an_edit_to_a_state_tables_keys_is_never_ignored(databases, tmp_path):
+    url = databases.store()
+    run(url, SOURCE)
+
+    def restart(visits):
+        set_up(project_at(write_project(tmp_path, FILES | {"visits.sql": visits}), url), url, Limits())
+
+    unique = "CREATE UNIQUE INDEX ON state.visits (patient);"
+    with_reference = FILES["visits.sql"].replace("NOT NULL", "NOT NULL REFERENCES ehr.patients")
+    restart(FILES["visits.sql"] + unique)
+    restart(with_reference + unique)
+    kinds = "SELECT contype::text FROM pg_constraint WHERE conrelid = 'state.visits'::regclass"
+    assert ("f",) in run(url, kinds)
+    with pytest.raises(InvalidProject, match=r"(?s)state_differs.*UNIQUE INDEX"):
+        restart(with_reference)
+
+
+@pytest.mark.parametrize("setting", ["role=pg_read_all_data", "default_transaction_read_only=on"])
+def test_a_marker_table_that_cannot_be_written_is_named_at_the_start(databases, tmp_path, setting):
+    source = project_at(write_project(tmp_path, FILES), databases.empty()).sources["ehr"]
+    prepare_source(source)
+    with pytest.raises(OnemomentError, match="marker_table_missing"):
+        prepare_source(replace(source, url=f"{source.url}?options=-c{setting.replace('=', '%3D')}"))

@@ -71,7 +71,8 @@ def describe(connection: psycopg.Connection, sql: str) -> list[Column]:
 
 def _result(connection: psycopg.Connection) -> pq.abc.PGresult:
     # libpq's blocking calls keep the GIL, which would freeze the event loop behind a slow server.
-    return connection.wait(generators.execute(connection.pgconn))[0]
+    results: list[pq.abc.PGresult] = connection.wait(generators.execute(connection.pgconn))
+    return results[0]
 
 
 def report(error: psycopg.Error, statement: Statement, sql: str, problems: Problems, where: str = "") -> None:

@@ -15,9 +15,10 @@ from onemoment.compiler.scope import Scope
 from onemoment.compiler.source_plans import SourcePlan
 from onemoment.compiler.state import install_state, run_statement
 from onemoment.compiler.time_zone import use_time_zone
+from onemoment.compiler.writes import tables_written
 from onemoment.errors import suggest
 from onemoment.limits import Limits
-from onemoment.project.model import Action, Context, Project
+from onemoment.project.model import Action, Context, Project, Statement
 from onemoment.project.problems import Problem
 from onemoment.project.sql_text import quote_name, quote_text
 from onemoment.search.install import install_search
@@ -47,6 +48,7 @@ def install_project(scope: Scope, limits: Limits) -> Installed:
     for state in project.state.values():
         install_state(scope, state)
     for statement in project.functions:
+        _check_mirrors_unwritten(scope, statement)
         run_statement(scope, statement)
     if project.views or scope.store.execute("SELECT FROM pg_namespace WHERE nspname = 'views'").rowcount:
         from onemoment.views.install import install_views  # Its SQL parser is slow to import.
@@ -97,6 +99,16 @@ def install_project(scope: Scope, limits: Limits) -> Installed:
         source_plans=plans,
         warnings=tuple(dict.fromkeys(problems)),
     )
+
+
+def _check_mirrors_unwritten(scope: Scope, functions: Statement) -> None:
+    for source, table in sorted(tables_written(functions.sql)):
+        if source in scope.captured:
+            message = (
+                f"This runs in the store, so it would change the mirror {source}.{table} and not the source."
+            )
+            hint = f'Use a "-- write:" block, or define the function at the source and call {source}.NAME().'
+            scope.problems.add(functions.place, "mirror_written", message, hint)
 
 
 def _try_sources(scope: Scope, analysed: list[AnalysedAction]) -> None:

@@ -26,11 +26,16 @@ WHERE attrelid = to_regclass(%(table)s) AND attnum > 0 AND NOT attisdropped
 UNION ALL
 SELECT 'constraint', pg_get_constraintdef(oid),
        format('ALTER TABLE %%s ADD %%s', conrelid::regclass, pg_get_constraintdef(oid))
-FROM pg_constraint WHERE conrelid = to_regclass(%(table)s) AND contype IN ('c', 'p', 'u', 'x')
+FROM pg_constraint WHERE conrelid = to_regclass(%(table)s) AND contype IN ('c', 'f', 'p', 'u', 'x')
 UNION ALL
 SELECT 'index', definition, definition
 FROM pg_index, regexp_replace(pg_get_indexdef(indexrelid), 'INDEX .+? ON ', 'INDEX ON ') definition
-WHERE indrelid = to_regclass(%(table)s) AND NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid)
+WHERE indrelid = to_regclass(%(table)s)
+  AND NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid AND contype <> 'f')
+"""
+_REFERENCED_MIRRORS = """
+SELECT DISTINCT confrelid::regclass::text FROM pg_constraint JOIN pg_class c ON c.oid = confrelid
+JOIN pg_namespace n ON n.oid = c.relnamespace WHERE conrelid = to_regclass(%s) AND nspname = ANY (%s)
 """
 
 
@@ -64,7 +69,7 @@ def install_state(scope: Scope, state: State) -> None:
     else:
         pending = (change for change in state.changes if change.name not in done)
         is_sound = all(run_statement(scope, change) for change in pending) and _catch_up(scope, state)
-    if is_sound and _attach_trigger(scope, state):
+    if is_sound and _stands_apart_from_mirrors(scope, state) and _attach_trigger(scope, state):
         store.execute(
             "DELETE FROM onemoment.state_changes WHERE state = %s AND name LIKE 'declared:%%'", [state.name]
         )
@@ -73,6 +78,17 @@ def install_state(scope: Scope, state: State) -> None:
             " ON CONFLICT DO NOTHING",
             [state.name, list(names)],
         )
+
+
+def _stands_apart_from_mirrors(scope: Scope, state: State) -> bool:
+    """Capture deletes a mirror's rows freely: a foreign key would stop it, or take state with them."""
+    found = scope.store.execute(_REFERENCED_MIRRORS, [quote_name("state", state.name), scope.captured])
+    for (mirror,) in found.fetchall():
+        message = f"state.{state.name} has a foreign key to the mirror {mirror}."
+        scope.problems.add(
+            state.create.place, "bad_state", message, "Remove it, and test for the row in a guard."
+        )
+    return not found.rowcount
 
 
 def _parts(scope: Scope, state: State) -> dict[tuple[str, str], str]:
@@ -108,11 +124,15 @@ def _catch_up(scope: Scope, state: State) -> bool:
             return False
         wanted = _parts(scope, state)
     present = _parts(scope, state)
-    differing = [part for part, made in present.items() if part[0] != "index" and wanted.get(part) != made]
+    differing = [  # A plain index may have been added by hand, and rejects nothing.
+        part
+        for part, made in present.items()
+        if wanted.get(part) != made and not made.startswith("CREATE INDEX")
+    ]
     for kind, name in differing:
         message = f"The stored state.{state.name} has the {kind} {name}; this file declares it otherwise."
         hint = (
-            'Declare the table as it should now be, and add a "-- change: NAME" block with the ALTER TABLE.'
+            'Declare the table as it should now be, and add a "-- change: NAME" block with the ALTER or DROP.'
         )
         scope.problems.add(state.create.place, "state_differs", message, hint)
     additions = (made for part, made in wanted.items() if part not in present)

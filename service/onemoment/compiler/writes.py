@@ -21,13 +21,28 @@ class Outline:
     needs_lock: bool
 
 
+def tables_written(sql: str) -> set[Table]:
+    """By these statements, or by the bodies of the functions that they define."""
+    found = sql_text.tokens(sql)
+    tables = {(schema, name) for at, schema, name in qualified_names(found) if _is_target(found, at)}
+    for token in found:
+        if token.kind == "string" and token.text[0] == "$":
+            tag_length = token.text.index("$", 1) + 1
+            tables |= tables_written(token.text[tag_length:-tag_length])
+    return tables
+
+
+def _is_target(found: list[Token], at: int) -> bool:
+    before = [token.name for token in found[max(0, at - 3) : at] if token.name != "only"]
+    return before[-1:] in (["into"], ["update"]) or before[-2:] == ["delete", "from"]
+
+
 def outline(sql: str) -> Outline:
     found = sql_text.tokens(sql)
     start = next((n for n, t in enumerate(found) if not t.depth and t.is_keyword("select", *_VERBS)), 0)
     targets, calls, inner_writes = set(), set(), False
     for at, schema, name in qualified_names(found):
-        before = [token.name for token in found[max(0, at - 3) : at] if token.name != "only"]
-        if before[-1:] in (["into"], ["update"]) or before[-2:] == ["delete", "from"]:
+        if _is_target(found, at):
             targets.add((schema, name))
             inner_writes |= at < start
         elif found[start].is_keyword("select") and at + 3 < len(found) and found[at + 3].text == "(":

@@ -37,21 +37,27 @@ SELECT onemoment.intent_reply(intents)::text FROM onemoment.intents
 WHERE source = %s AND (settled OR deadline < now())
 """
 _PRUNE = "DELETE FROM onemoment.applied_actions WHERE at < now() - interval '7 days' AND id <> ALL (%s)"
+_TRY_MARKERS = """
+INSERT INTO onemoment.applied_actions SELECT * FROM onemoment.applied_actions WHERE false;
+UPDATE onemoment.applied_actions SET outcome = outcome WHERE false
+"""
 
 
 def prepare_source(source: Source) -> None:
     """Create the marker table if it is missing. Raises psycopg.OperationalError if the source is down."""
     with psycopg.connect(source.url, connect_timeout=5) as connection:
         connection.execute("SELECT pg_advisory_xact_lock(hashtext('onemoment'), hashtext('marker'))")
-        if connection.execute("SELECT to_regclass('onemoment.applied_actions')").fetchone() != (None,):
-            return
         try:
-            connection.execute(MARKER_TABLE)
-        except psycopg.errors.InsufficientPrivilege as error:
+            if connection.execute("SELECT to_regclass('onemoment.applied_actions')").fetchone() == (None,):
+                connection.execute(MARKER_TABLE)
+            # Without these rights an intent could be neither applied nor abandoned.
+            connection.execute(_TRY_MARKERS)
+        except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction) as error:
             raise OnemomentError(
                 "marker_table_missing",
-                f'An action writes to "{source.name}", whose role may not create the marker table.',
-                f"Run this there, and grant the role all on the schema and the table:{MARKER_TABLE};",
+                f'An action writes to "{source.name}", where the marker table cannot be made or written:'
+                f" {error.diag.message_primary}.",
+                f"Run this on its primary, and grant the role all on the schema and table:{MARKER_TABLE};",
             ) from error
 
 
