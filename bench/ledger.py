@@ -17,11 +17,20 @@ from tests.support.projects import BANK, FIRST_PROJECT, Live, live
 
 TARGET_MS = 100
 _FILL = Path(__file__).with_name("ledger.sql").read_text()
-_WITHOUT_THE_QUEUE_TABLE = """
-SELECT count(*) FROM onemoment.ledger refused WHERE worth_replaying AND NOT EXISTS (
+_STILL_OPEN = """
+FROM onemoment.ledger refused WHERE worth_replaying AND NOT EXISTS (
     SELECT FROM onemoment.ledger later
     WHERE (later.action, later.subjects) = (refused.action, refused.subjects)
       AND later.outcome = 'committed' AND later.attempted_at > refused.attempted_at)
+"""
+_QUEUE_THEM = f"""
+INSERT INTO onemoment.open_refusals
+SELECT id, attempted_at, action, subjects, agent, kind, code, guard, fingerprint {_STILL_OPEN}
+ON CONFLICT DO NOTHING
+"""
+_INDEXES = """
+SELECT indexrelid::regclass::text, pg_get_indexdef(indexrelid) FROM pg_index
+WHERE indrelid = 'onemoment.ledger'::regclass AND NOT indisprimary
 """
 
 
@@ -35,16 +44,28 @@ async def _timed(call: Callable[[], Awaitable[object]], times: int) -> dict[str,
 
 
 async def _fill(project: Live, rows: int) -> None:
-    """Copies of one real commit and one real refusal, through the ledger's own trigger."""
+    """Copies of one real commit and one real refusal."""
     for card, is_flagged in ((1, False), (3, True)):
         context = await project.read("credit_limit", {"account_id": card}, Caller("seed"))
         if is_flagged:
             project.source("INSERT INTO customer_flags (customer_id, kind) VALUES (2, 'fraud')")
         await project.act("raise_limit", context, {"new_limit": 6000}, Caller("seed"))
-    for first in range(0, rows, 100_000):
-        batch = {"first": first + 1, "last": min(rows, first + 100_000), "rows": rows}
-        await asyncio.to_thread(project.store, _FILL, batch)
-    await asyncio.to_thread(project.store, "VACUUM ANALYZE")
+    await asyncio.to_thread(_copy_seeds, project, rows)
+
+
+def _copy_seeds(project: Live, rows: int) -> None:
+    """Most rows are loaded in bulk. The newest twentieth go through the indexes and the queue's trigger."""
+    in_bulk, indexes = rows - rows // 20, project.store(_INDEXES)
+    project.store(f"DROP INDEX {', '.join(name for name, _ in indexes)}")
+    project.store("ALTER TABLE onemoment.ledger DISABLE TRIGGER keep_queue")
+    project.store(_FILL, {"first": 1, "last": in_bulk, "rows": rows})
+    project.store("ALTER TABLE onemoment.ledger ENABLE TRIGGER keep_queue")
+    for _, definition in indexes:
+        project.store(definition)
+    for statement in ("ANALYZE", _QUEUE_THEM, "ANALYZE onemoment.open_refusals"):
+        project.store(statement)
+    project.store(_FILL, {"first": in_bulk + 1, "last": rows, "rows": rows})
+    project.store("VACUUM ANALYZE")
 
 
 async def _measure(databases: Databases, rows: int, times: int) -> dict[str, Any]:
@@ -57,7 +78,7 @@ async def _measure(databases: Databases, rows: int, times: int) -> dict[str, Any
 
         async def worked_out() -> None:
             async with store.connection() as connection:
-                counted = await (await connection.execute(_WITHOUT_THE_QUEUE_TABLE)).fetchone()
+                counted = await (await connection.execute(f"SELECT count(*) {_STILL_OPEN}")).fetchone()
             assert counted == (len(queued),), "The queue's table and the ledger disagree."
 
         assert json.loads(await queue.open_refusals(store, anything, first_page))["total"] == len(queued)
@@ -84,12 +105,15 @@ async def _measure(databases: Databases, rows: int, times: int) -> dict[str, Any
             "target_ms": TARGET_MS,
             **timings,
             "whole ledger by subject": await _timed(lambda: queue.attempts(store, by_subject, first_page), 3),
-            "peer: total from the ledger": await _timed(worked_out, 3),
+            "peer: total from the ledger": await _timed(worked_out, 2),
         }
 
 
 def run(quick: bool) -> dict[str, Any]:
-    with scratch_server(shared_buffers="256MB", max_wal_size="2GB") as server, Databases(server) as databases:
+    with (
+        scratch_server(shared_buffers="256MB", max_wal_size="2GB", maintenance_work_mem="256MB") as server,
+        Databases(server) as databases,
+    ):
         return asyncio.run(_measure(databases, 10_000 if quick else 1_000_000, 5 if quick else 100))
 
 

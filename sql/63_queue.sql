@@ -87,7 +87,7 @@ END $$;
 
 -- Sets the receipt just read for a refusal against the one that its agent had, and records who is shown it.
 CREATE OR REPLACE FUNCTION onemoment.review(_request jsonb)
-RETURNS jsonb LANGUAGE plpgsql SET TimeZone = 'UTC' SET jit = off AS $$
+RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     _refused onemoment.ledger := (SELECT ledger FROM onemoment.ledger WHERE id = (_request ->> 'id')::uuid);
     _declared jsonb := onemoment_project.declared('action', _refused.action);

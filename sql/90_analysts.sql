@@ -1,6 +1,6 @@
 -- What analysts may read. Grants go to each role, not to a group: roles span the server's databases.
 
-CREATE OR REPLACE FUNCTION onemoment.analyst_privileges()
+CREATE OR REPLACE FUNCTION onemoment.analyst_privileges(_role text)
 RETURNS SETOF text LANGUAGE sql STABLE AS $$
     WITH schemas (name) AS (
         SELECT nspname FROM pg_namespace
@@ -8,7 +8,9 @@ RETURNS SETOF text LANGUAGE sql STABLE AS $$
     )
     SELECT format('CONNECT ON DATABASE %I', current_database())
     UNION ALL SELECT format('USAGE ON SCHEMA %I', name) FROM schemas
-    UNION ALL SELECT format('SELECT ON ALL TABLES IN SCHEMA %I', name) FROM schemas
+    -- Only where it is missing: a grant fails if capture alters that table at the same moment.
+    UNION ALL SELECT format('SELECT ON %I.%I', name, relname) FROM schemas JOIN pg_class ON relnamespace = to_regnamespace(quote_ident(name))
+        WHERE CASE WHEN relkind IN ('r', 'p', 'v') THEN NOT has_table_privilege(_role, oid, 'SELECT') END
     -- By name, so that a table added later, such as one of keys, is closed until it is listed here.
     UNION ALL SELECT format('SELECT ON onemoment.%I', name) FROM onemoment.view_fingerprints
         WHERE to_regclass(format('onemoment.%I', name)) IS NOT NULL
@@ -36,7 +38,8 @@ BEGIN
     END IF;
     FOR _grant IN
         SELECT format('GRANT %s TO %I', privilege, role)
-        FROM onemoment.analysts JOIN pg_roles ON rolname = role, onemoment.analyst_privileges() privilege
+        FROM (SELECT role FROM onemoment.analysts JOIN pg_roles ON rolname = role OFFSET 0) present,
+             onemoment.analyst_privileges(role) privilege
     LOOP
         EXECUTE _grant;
     END LOOP;

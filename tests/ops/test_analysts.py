@@ -18,9 +18,11 @@ from psycopg.rows import dict_row
 from onemoment.core import Caller
 from onemoment.errors import OnemomentError
 from onemoment.ops import analysts, export
+from onemoment.runtime.setup import set_up
 from tests.ops.support import an_analyst
 from tests.support.locks import holding
 from tests.support.postgres import connect, run, value
+from tests.support.projects import PATIENT
 from tests.support.waiting import eventually
 
 in_the_desks_loop = pytest.mark.asyncio(loop_scope="module")
@@ -212,7 +214,8 @@ def test_no_cell_starts_a_formula_however_it_is_split(cell):
 
 FUNCTIONS = """
 SELECT nspname || '.' || proname, format('SELECT %s(%s)', p.oid::regproc, (
-    SELECT string_agg(CASE WHEN type = 'anyelement'::regtype THEN 'NULL::int' ELSE 'NULL::' || type::regtype END,
+    SELECT string_agg(CASE WHEN type = 'anyelement'::regtype THEN 'NULL::int'
+                           ELSE 'NULL::' || type::regtype END,
                       ', ' ORDER BY n)
     FROM unnest(proargtypes) WITH ORDINALITY AS arguments (type, n)))
 FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace WHERE nspname ~ '^(onemoment|state|views|bank)'
@@ -252,7 +255,12 @@ def is_allowed(connection, statement):
 
 
 @pytest.mark.parametrize("role", ["stranger", "agent", "analyst"])
-def test_every_function_view_and_table_admits_only_its_roles(desk, analyst, role):
+@in_the_desks_loop
+async def test_every_function_view_and_table_admits_only_its_roles(desk, analyst, role):
+    await asyncio.to_thread(try_everything, desk, analyst, role)  # An action in SQL needs the service to run.
+
+
+def try_everything(desk, analyst, role):
     name = (
         psycopg.conninfo.conninfo_to_dict(analyst)["user"]
         if role == "analyst"
@@ -325,17 +333,18 @@ def test_provisioning_takes_over_no_other_role(desk):
         connect(url)
 
 
-EVERYTHING = "SELECT FROM actions, bank.accounts, state.limits, source_freshness, replay_queue LIMIT 1"
+EVERYTHING = "SELECT FROM actions, bank.accounts, state.limits, views.flag_counts, replay_queue LIMIT 1"
 
 
 @in_the_desks_loop
-async def test_a_long_query_stalls_neither_actions_nor_capture(desk, analyst):
+async def test_a_long_query_stalls_no_action_no_capture_and_no_restart(desk, analyst):
     with holding(analyst, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; " + EVERYTHING) as session:
         desk.source("UPDATE accounts SET address = 'moved' WHERE id = 99")
         context = await desk.read("card", {"account_id": 99})
         assert context["sections"]["account"]["address"] == "moved"
         reply = await desk.act("raise_limit", context, {"new_limit": 6000}, dry_run=True)
         assert reply["refusal"]["code"] == "dry_run"
+        await asyncio.to_thread(set_up, desk.core.project, desk.store_url, PATIENT)
         assert session.execute("SELECT address FROM bank.accounts WHERE id = 99").fetchone() == (
             "1 First Street",
         )

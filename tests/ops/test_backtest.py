@@ -67,6 +67,12 @@ def test_state_is_read_as_it_was_just_before_each_attempt(tried, granted):
     assert tried(with_guard(f"{granted} <> 14000"))[1] == {"first card again": ("passed", "new", [])}
 
 
+def test_a_function_that_writes_is_left_alone(tried):
+    writer = """CREATE OR REPLACE FUNCTION state.grant_one() RETURNS void LANGUAGE sql BEGIN ATOMIC
+        INSERT INTO state.limits VALUES (1, 1, 1) ON CONFLICT ON CONSTRAINT limits_pkey DO NOTHING; END;"""
+    assert tried(GUARDS, {"functions.sql": writer})[0].judged == 5
+
+
 def test_what_was_not_recorded_is_named(tried):
     report, differences = tried(
         GUARDS.replace("FROM bank.customer_flags WHERE", "FROM bank.customer_flags WHERE true AND")

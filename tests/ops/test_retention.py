@@ -9,9 +9,10 @@ from onemoment.core import Attempt, Caller
 from onemoment.errors import OnemomentError
 from onemoment.ops import erasure
 from onemoment.ops.retention import Retention, prune
-from tests.ops.support import AGENT, open_desk
+from tests.ops.support import AGENT, FOLDER, open_desk
 from tests.support.locks import holding, until_waiting
 from tests.support.postgres import connect
+from tests.support.projects import write_project
 
 in_the_desks_loop = pytest.mark.asyncio(loop_scope="module")
 
@@ -216,3 +217,17 @@ async def test_erasure_waits_for_a_pending_source_write(desk):
             erase(desk, "customer:60")
     await moving
     assert erase(desk, "customer:60")["attempts"] == 1
+
+
+async def test_erasure_finds_a_subject_whose_kind_is_in_a_column(databases, tmp_path):
+    settings = 'use = ["claims"]\n' + (FOLDER / "onemoment.toml").read_text()
+    folder = write_project(tmp_path, {"onemoment.toml": settings}, base=FOLDER)
+    async with open_desk(databases, folder, in_place=True) as desk:
+        for kind in ("ticket", "parcel"):
+            claim = await desk.read("claim", {"subject_kind": kind, "subject_id": "7007007007007"})
+            assert (await desk.act("take_claim", claim))["outcome"] == "committed"
+            await desk.read("claim", claim["params"])
+        counts = erase(desk, "ticket:7007007007007", with_state=True)
+        assert (counts["attempts"], counts["receipts"], counts["state_rows"]) == (1, 3, 1)
+        assert tables_holding(desk, "ticket") == {"erasures"}
+        assert tables_holding(desk, "parcel") == {"receipt_log", "ledger", "state_log", "claims"}

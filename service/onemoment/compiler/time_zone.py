@@ -8,7 +8,7 @@ from onemoment.project.problems import Place, Problems
 from onemoment.project.settings import FILE
 from onemoment.project.sql_text import quote_name, quote_text
 
-_WAYS_IN = ("serve", "act", "settle", "bind", "verdict_at_source")
+_WAYS_IN = ("serve", "act", "settle", "bind", "verdict_at_source", "review")
 _LOCAL_TIME_COLUMN = """
 SELECT current_setting('TimeZone'), format('%%s.%%I', attrelid::regclass, attname)
 FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid

@@ -11,6 +11,9 @@ from onemoment.project import sql_text
 _INDEXES = """
 SELECT substring(pg_get_indexdef(indexrelid) FROM ' USING .*') FROM pg_index WHERE indrelid = %s::regclass
 """
+_ONLY_READS = """
+SELECT bool_or(provolatile <> 'v') FROM pg_proc WHERE pronamespace = 'state'::regnamespace AND proname = %s
+"""
 _CHANGES = """
 SELECT state, before::text, after::text FROM onemoment.state_log
 WHERE state = ANY (%s) AND changed_at >= %s AND changed_at < coalesce(%s::timestamptz, 'infinity')
@@ -73,6 +76,8 @@ class PastState:
         found = sql_text.tokens(statement)
         for at, schema, name in qualified_names(found):
             if schema == "state" and found[at - 1].is_keyword("function") and found[0].is_keyword("create"):
-                self._copied.add(name)
-                self._store.execute(self._scope.resolve(self.reading_it(statement)).encode())
+                # No guard may call one that writes, and the copies lack the constraints that it may name.
+                if self._store.execute(_ONLY_READS, [name]).fetchone() == (True,):
+                    self._copied.add(name)
+                    self._store.execute(self._scope.resolve(self.reading_it(statement)).encode())
                 return

@@ -72,7 +72,7 @@ async def _sweep(store: Store, request: Mapping[str, object]) -> int:
     removed, after = 0, None
     while True:
         step = exact_json.loads(await store.call(function, {**request, "after": after}))
-        removed += step["removed"]
+        removed += int(step["removed"])
         if (after := step["after"]) is None:
             return removed
 

@@ -50,7 +50,7 @@ export function refusalsPage({ query, signal }) {
     `${count(total)} open`,
     total > 0 && mayOperate() &&
       h("button", { "data-key": "bulk", onclick: () => startBulkReplay(wanted, total, refreshJobs) }, "Replay in bulk…"),
-    table({ ...ATTEMPT, Refusal: (row) => h("span", { title: row.message }, outcome(row)), ...WHEN }, refusals,
+    table({ ...ATTEMPT, Refusal: (row) => [outcome(row), clipped(row.message, "span.muted.small.wide")], ...WHEN }, refusals,
       Object.keys(wanted).length ? "No open refusal matches." : "The queue is empty."),
     paging("#/refusals", query, refusals)));
   return [

@@ -14,6 +14,7 @@ export function replayPanel(actionId, onChange) {
   const path = `refusals/${actionId}`;
   const [facts, report, readAt] = [h("div.stack"), h("div.stack", { role: "status", tabindex: -1 }), h("span.muted.small")];
   const reason = h("input", { maxlength: 2000, placeholder: "Kept in the ledger. An override needs one." });
+  const whole = h("div.stack.now");
   let reviewed;
 
   async function review() {
@@ -25,8 +26,8 @@ export function replayPanel(actionId, onChange) {
           h("span.muted.small", guard.message),
           guard.overridable && check("Override", { value: guard.name, "aria-label": `Override ${guard.name}` }),
         ]))),
-      reviewed.effect && sections({ sections: reviewed.effect }),
-      sections(reviewed.now, reviewed.then?.sections));
+      reviewed.effect && sections({ sections: reviewed.effect }));
+    show(whole, h("h2", "The whole context, now"), sections(reviewed.now, reviewed.then?.sections));
   }
 
   async function replay(dry_run) {
@@ -60,7 +61,7 @@ export function replayPanel(actionId, onChange) {
   review().catch((error) => show(report, problem(error)));
 
   return {
-    element: card("Then against now", [readAt, again], facts, controls, report),
+    element: card("Then against now", [readAt, again], facts, controls, report, whole),
     close() {
       if (controls.hidden) return;
       const hadFocus = controls.contains(document.activeElement);

@@ -7,7 +7,8 @@ const isRow = (value) => value?.constructor === Object;
 const cell = (value) => (value == null ? h("span.muted", "null") : text(value));
 const columnsOf = (rows) => [...new Set(rows.flatMap(Object.keys))].sort((a, b) => (b === "id") - (a === "id"));
 
-export const inline = (params) => Object.entries(params ?? {}).map(([name, value]) => `${name}=${text(value)}`).join(" ");
+export const inline = (params) => Object.entries(params ?? {}).map(([name, value]) =>
+  `${name}=${/\s/.test(value) ? JSON.stringify(value) : text(value)}`).join(" ");
 
 /** One row. With `earlier`, the values that differ from it are marked. */
 export const fields = (row, earlier) =>
