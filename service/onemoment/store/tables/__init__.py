@@ -11,6 +11,7 @@ metadata = MetaData(schema="onemoment")
 def all_metadata() -> list[MetaData]:
     """Every table that the migrations manage, including capture's and the agent's."""
     import onemoment_agent.tables
+    import onemoment_cdc.debezium.tables
     import onemoment_cdc.tables
 
     for module in pkgutil.iter_modules(__path__):
