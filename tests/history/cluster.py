@@ -40,6 +40,10 @@ SELECT lsn::text, data
 FROM pg_logical_slot_get_changes(current_database(), NULL, NULL, 'include-timestamp', 'on')
 WHERE data ~ '^(COMMIT|table (public|state)[.])'
 """
+_ACTIVITY = """
+SELECT pid, state, wait_event, pg_blocking_pids(pid), (now() - xact_start)::text, left(query, 80)
+FROM pg_stat_activity WHERE datname = current_database() AND state <> 'idle'
+"""
 _LEDGER = """
 SELECT l.id::text, to_jsonb(l) || jsonb_build_object('seen', r.reads -> 0 -> 'sections')
 FROM onemoment.ledger l LEFT JOIN onemoment.receipt_log r ON r.id = l.receipt COLLATE "C"
@@ -119,6 +123,8 @@ class Cluster:
                 group.create_task(cause_faults())
         except ExceptionGroup:
             print(history.faults, *(service.last_words() for service in self.services), sep="\n")
+            for url in (self.source_url, self.store_url):
+                print(*run(url, _ACTIVITY), sep="\n")
             raise
         await eventually(
             lambda: not run(self.store_url, "SELECT FROM onemoment.intents"), "intents to settle"
