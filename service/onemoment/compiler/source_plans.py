@@ -131,7 +131,7 @@ def _returning_json(sql: str) -> str:
 
 def _type_samples(scope: Scope, source: Source) -> dict[str, str]:
     """For each type in the mirrors, as the store names it, an expression of that type at the source."""
-    samples = {}
+    samples: dict[str, str] = {}
     for table in source.tables:
         mirror = sql_text.quote_name(source.name, table.name)
         for column, type in scope.store.execute(_COLUMN_TYPES, [mirror]):
