@@ -11,6 +11,7 @@ down_revision = None
 
 
 def upgrade() -> None:
+    op.execute("CREATE SEQUENCE onemoment.mirror_revisions")
     op.create_table(
         "access_keys",
         sa.Column("id", sa.Text(), nullable=False),
