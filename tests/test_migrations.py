@@ -13,6 +13,7 @@ SHAPE = """
 SELECT concat_ws(' ', table_name, column_name, udt_name, is_nullable, column_default, collation_name, is_identity)
 FROM information_schema.columns WHERE table_schema = 'onemoment'
 UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'onemoment'
+UNION ALL SELECT sequencename FROM pg_sequences WHERE schemaname = 'onemoment'
 UNION ALL SELECT conrelid::regclass || ' ' || pg_get_constraintdef(oid)
 FROM pg_constraint WHERE connamespace = 'onemoment'::regnamespace
 """
