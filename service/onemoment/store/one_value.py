@@ -9,6 +9,7 @@ import psycopg
 from psycopg import pq
 
 _CANCEL_TIMEOUT_S = 5
+_LOOK_AGAIN_S = 0.1
 
 
 async def fetch_value(
@@ -52,6 +53,12 @@ async def _results(pgconn: pq.abc.PGconn) -> list[pq.abc.PGresult]:
         except psycopg.Error as error:
             finish(error)
 
+    def look_again() -> None:
+        # On a reset uvloop calls a reader once and drops it, and that one read may not reach the end.
+        nonlocal timer
+        timer = loop.call_later(_LOOK_AGAIN_S, look_again)
+        advance()
+
     def finish(error: psycopg.Error | None) -> None:
         # At once: libpq closes a lost connection's socket, and its number may be given out again.
         stop_watching()
@@ -65,9 +72,11 @@ async def _results(pgconn: pq.abc.PGconn) -> list[pq.abc.PGresult]:
     if is_sending := bool(pgconn.flush()):
         loop.add_writer(socket, advance)
     loop.add_reader(socket, advance)
+    timer = loop.call_later(_LOOK_AGAIN_S, look_again)
     try:
         await done
     finally:
+        timer.cancel()
         if done.cancelled():
             stop_watching()
     return results
