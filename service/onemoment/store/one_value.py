@@ -48,7 +48,8 @@ async def _results(pgconn: pq.abc.PGconn) -> list[pq.abc.PGresult]:
             pgconn.consume_input()
             while not pgconn.is_busy():
                 if (result := pgconn.get_result()) is None:
-                    return finish(None)
+                    finish(None)
+                    return
                 results.append(result)
         except psycopg.Error as error:
             finish(error)
