@@ -19,7 +19,8 @@ class Client:
     async def post(self, path: bytes, body: object) -> Any:
         """The reply's JSON. Any status but 200 is an error."""
         content = json.encode(body)
-        head = b"POST %b HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+        head = b"POST %b HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json"
+        head += b"\r\ncontent-length: %d\r\n\r\n"
         self.writer.write(head % (path, len(content)) + content)
         headers = await self.reader.readuntil(b"\r\n\r\n")
         reply = await self.reader.readexactly(

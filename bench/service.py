@@ -162,7 +162,8 @@ def run(quick: bool) -> Figures:
             with psycopg.connect(bank.store_url, autocommit=True) as store:
                 store.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
                 store.execute(
-                    "SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'bank'::regnamespace AND relkind IN ('r', 'i')"
+                    "SELECT pg_prewarm(oid) FROM pg_class"
+                    " WHERE relnamespace = 'bank'::regnamespace AND relkind IN ('r', 'i')"
                 )
             figures[f"{scale}x"] = {
                 "context from SQL": from_sql(bank, seconds),

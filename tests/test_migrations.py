@@ -10,7 +10,8 @@ from onemoment.store.tables import all_metadata
 from tests.support.postgres import run
 
 SHAPE = """
-SELECT concat_ws(' ', table_name, column_name, udt_name, is_nullable, column_default, collation_name, is_identity)
+SELECT concat_ws(' ', table_name, column_name, udt_name, is_nullable,
+                 column_default, collation_name, is_identity)
 FROM information_schema.columns WHERE table_schema = 'onemoment'
 UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'onemoment'
 UNION ALL SELECT sequencename FROM pg_sequences WHERE schemaname = 'onemoment'

@@ -63,7 +63,10 @@ async def _results(pgconn: pq.abc.PGconn) -> list[pq.abc.PGresult]:
     def finish(error: psycopg.Error | None) -> None:
         # At once: libpq closes a lost connection's socket, and its number may be given out again.
         stop_watching()
-        done.set_exception(error) if error else done.set_result(None)
+        if error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
 
     def stop_watching() -> None:
         loop.remove_reader(socket)

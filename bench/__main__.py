@@ -1,0 +1,27 @@
+"""Runs every benchmark, or those named, each in a process of its own, and draws the chart."""
+
+import subprocess
+import sys
+
+from bench import chart
+
+BENCHMARKS = (
+    "service",
+    "capture",
+    "debezium",
+    "capture_memory",
+    "views",
+    "search",
+    "ledger",
+    "races",
+    "soak",
+)
+
+options = [argument for argument in sys.argv[1:] if argument == "--quick"]
+names = [argument for argument in sys.argv[1:] if argument != "--quick"] or BENCHMARKS
+if unknown := set(names) - set(BENCHMARKS):
+    sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
+for name in names:
+    print(f"\n== {name}", flush=True)
+    subprocess.run([sys.executable, "-m", f"bench.{name}", *options], check=True)
+chart.draw()
