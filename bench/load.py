@@ -1,4 +1,4 @@
-"""Closed-loop HTTP load on loopback. The client is bare, because it shares the cores with what it measures."""
+"""Closed-loop HTTP load on loopback. The client is bare, since it shares the cores that it measures."""
 
 import asyncio
 import random
