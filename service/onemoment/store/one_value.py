@@ -38,6 +38,7 @@ async def _results(pgconn: pq.abc.PGconn) -> list[pq.abc.PGresult]:
     loop, socket = asyncio.get_running_loop(), pgconn.socket
     results: list[pq.abc.PGresult] = []
     done: asyncio.Future[None] = loop.create_future()
+    timer: asyncio.TimerHandle
 
     def advance() -> None:
         if done.done():
