@@ -7,11 +7,17 @@ from typing import Any
 from onemoment.compiler import lint, plpgsql, rows
 from onemoment.compiler.analysis import Facts
 from onemoment.compiler.scope import Scope
+from onemoment.project import sql_text
 from onemoment.project.model import Context, Section
 from onemoment.project.sql_text import quote_name, quote_text
 from onemoment.search.sections import section_code
 
 Rules = Sequence[dict[str, Any]]
+
+# The planner can see a setting when it makes a reusable plan, but not a variable. With the clock in a
+# variable it cannot tell how narrow a window is, and so plans that section anew at every call.
+_KEEP_CLOCK = "_kept text := set_config('onemoment.window_clock', extract(epoch FROM _clock)::text, true);"
+_CLOCK = "to_timestamp(current_setting('onemoment.window_clock')::float8)"
 
 
 def placeholder_types(context: Context) -> dict[str, str]:
@@ -31,7 +37,8 @@ def analyse_context(scope: Scope, context: Context) -> dict[str, Facts]:
 def read_code(scope: Scope, context: Context, facts: Mapping[str, Facts], rules: Mapping[str, Rules]) -> str:
     """`rules` holds, for each section, the comparisons that actions make of it."""
     declarations = ["_rows jsonb; _truncated jsonb := '{}'; _digests jsonb := '{}';"]
-    declarations.append(f"{plpgsql.variable('clock')} ALIAS FOR _clock;")
+    if any("clock" in sql_text.placeholders(section.sql) for section in context.sections.values()):
+        declarations.append(_KEEP_CLOCK)
     for name, param in context.params.items():
         value = plpgsql.typed(f"(_params -> {quote_text(name)})", param.sql_type)
         declarations.append(f"{plpgsql.variable(name)} {param.sql_type} := {value};")
@@ -39,7 +46,9 @@ def read_code(scope: Scope, context: Context, facts: Mapping[str, Facts], rules:
     for name, section in context.sections.items():
         targets[name] = target = f"_section_{name}"
         declarations.append(f"{quote_name(target)} jsonb;")
-        sql = plpgsql.with_variables(scope.resolve(section.sql))
+        sql = sql_text.fill(
+            scope.resolve(section.sql), lambda n: _CLOCK if n == "clock" else plpgsql.variable(n)
+        )
         columns = facts[name].columns
         if section.search:
             row_json = partial(rows.row_json, columns)
