@@ -4,6 +4,9 @@ SELECT state.owns('case', :case_id::text, :clock);
 -- guard: is_open "This case is closed." final
 SELECT :record.status = 'open';
 
+-- guard: card_not_closed "This card is closed." final
+SELECT status <> 'closed' FROM bank.accounts WHERE id = :record.account_id;
+
 -- guard: whole_cents "An amount has at most two decimals." final
 SELECT :amount = round(:amount, 2);
 

@@ -174,6 +174,18 @@ async def test_a_case_is_worked_by_its_owner_within_budget(cards):
     assert cards.source("SELECT status FROM cases WHERE id = 25") == [("closed",)]
 
 
+async def test_no_credit_goes_to_a_card_that_changed_owners_or_closed(cards):
+    await claim(cards, 30, SECOND)
+    the_card = "WHERE id = (SELECT account_id FROM cases WHERE id = 30)"
+    context = await cards.read("support_case", {"case_id": 30}, SECOND)
+    cards.source(f"UPDATE accounts SET customer_id = 200 {the_card}")
+    moved = await cards.act("grant_credit", context, {"amount": 5}, SECOND)
+    assert moved["refusal"]["code"] == "dependency_changed"
+    cards.source(f"UPDATE accounts SET status = 'closed' {the_card}")
+    closed = await cards.act("grant_credit", moved["context"], {"amount": 5}, SECOND)
+    assert closed["refusal"]["guard"] == "card_not_closed"
+
+
 @pytest.mark.views_and_state
 async def test_what_the_bank_committed_is_spent_even_if_the_budget_shrank_meanwhile(cards):
     await claim(cards, 27, SECOND)
