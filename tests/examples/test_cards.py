@@ -47,7 +47,9 @@ def limit_at_bank(cards, account_id):
 
 async def test_the_project_has_no_warning(cards, monkeypatch):
     monkeypatch.setenv("BANK_URL", cards.source_url)
-    assert not set_up(load_project(CARDS), cards.store_url, Limits(), trial=Problems()).warnings
+    # Off the loop: the running project's refresh may hold a lock that it needs the loop to release.
+    tried = await asyncio.to_thread(set_up, load_project(CARDS), cards.store_url, Limits(), trial=Problems())
+    assert not tried.warnings
 
 
 @pytest.mark.own_database

@@ -81,6 +81,7 @@ class LossyLink:
 
     def __init__(self, url):
         self.url = url
+        self.is_armed = False  # Set-up tries the marker table too.
         self.losses = 0
         self.stays_down = False
 
@@ -91,7 +92,7 @@ class LossyLink:
         async def up():
             nonlocal is_refund
             while data := await client_reader.read(65536):
-                if b"INSERT INTO onemoment.applied_actions" in data:
+                if self.is_armed and b"INSERT INTO onemoment.applied_actions" in data:
                     if self.losses and self.stays_down:
                         return
                     is_refund = True
@@ -118,6 +119,7 @@ async def behind_a_lossy_link(databases, limits=PATIENT):
     server = await asyncio.start_server(link.serve, "127.0.0.1", 0)
     url = link.url.replace(f":{urlsplit(link.url).port}/", f":{server.sockets[0].getsockname()[1]}/")
     async with live(databases, STARTER, urls=(databases.store(), url), limits=limits) as app:
+        link.is_armed = True
         yield app, link
     server.close()
 
