@@ -20,7 +20,6 @@ from onemoment_cdc.store.records import SQL
 RETRY_DELAY_S = 0.05
 POLL_INTERVAL_MIN_S = 0.001
 POLL_INTERVAL_MAX_S = 0.025
-GATHER_S = 0.004
 _PIPE_READ_BYTES = 4096
 
 log = logging.getLogger("onemoment_cdc")
@@ -89,9 +88,6 @@ class Barriers:
             finally:
                 for crossed in group:
                     resolve(crossed, False)
-            if len(group) > 1 and self._waiting:
-                # A barrier costs two commits. When callers keep coming, let more of them share the next.
-                await asyncio.sleep(GATHER_S)
 
     async def _cross_for(self, group: list[asyncio.Future[bool]]) -> bool:
         failures = 0
