@@ -32,7 +32,9 @@ INSERT INTO bank.transactions VALUES (nextval('ids'), :account, 12.50, 'merchant
 # Polls inside the store, so that the observer costs both followers the same and little. Each payment is timed
 # from just before its commit.
 OBSERVER = """
-CREATE FUNCTION observe(seconds float8) RETURNS SETOF float8 LANGUAGE plpgsql AS $$
+-- Held to the index: a scan of the table at each poll would take longer than what is measured.
+CREATE FUNCTION observe(seconds float8) RETURNS SETOF float8 LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     ending timestamptz := clock_timestamp() + make_interval(secs => seconds);
     seen bigint := (SELECT max(id) FROM bank.transactions);
