@@ -1,9 +1,7 @@
 """The two followers that the capture benchmarks compare, on a source server and a store server."""
 
 import contextlib
-import json
 import time
-from pathlib import Path
 
 import psycopg
 from psycopg import sql
@@ -131,9 +129,3 @@ def until_marked(url, number):
         seen = "SELECT 1 FROM bank.marks WHERE id = %s"
         until(lambda: store.execute(seen, [number]).fetchone(), f"mark {number}", 600)
     return time.perf_counter()
-
-
-def save(name, results):
-    path = Path(__file__).parent / "results" / f"{name}.json"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(results, indent=2) + "\n")

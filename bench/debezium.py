@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import dataclasses
 import statistics
-import sys
 import time
 from pathlib import Path
 
@@ -21,10 +20,10 @@ from bench.capture_peers import (
     Onemoment,
     mark,
     payments,
-    save,
     servers,
     until_marked,
 )
+from bench.report import main
 from onemoment_cdc import Barriers, Capture
 from tests.support.postgres import Databases
 from tests.support.postgres import run as run_sql
@@ -117,10 +116,4 @@ def run(quick: bool) -> dict:
 
 
 if __name__ == "__main__":
-    measured = run("--quick" in sys.argv)
-    print(f"{'':44}{'pgoutput':>10}{'debezium':>10}{'ratio':>8}")
-    for workload, row in measured["rows_per_s"].items():
-        print(f"{f'rows/s, {workload}':44}{row['pgoutput']:>10}{row['debezium']:>10}{row['ratio']:>8}")
-    for figure in ("barrier_median_ms", "peak_mb"):
-        print(f"{figure:44}" + "".join(f"{value:>10}" for value in measured[figure].values()))
-    save("debezium", measured)
+    main("debezium", run)
