@@ -80,13 +80,11 @@ class Pool:
 
     async def _take(self) -> Connection:
         deadline = time.monotonic() + self._limits.pool_timeout_ms / 1000
-        while time.monotonic() < deadline:
-            # A busy pool keeps its queue's order; a silent one is asked early whether the server is there.
+        while (left_s := deadline - time.monotonic()) > 0:
+            # Waiting again means going to the back of the queue, so only a silent pool is given up on early.
             is_busy = time.monotonic() - self._answered_at < _PROBE_AFTER_S
             with contextlib.suppress(PoolTimeout):
-                return await self.connections.getconn(
-                    min(deadline - time.monotonic(), 10 if is_busy else _PROBE_AFTER_S)
-                )
+                return await self.connections.getconn(left_s if is_busy else min(left_s, _PROBE_AFTER_S))
             if time.monotonic() - self._answered_at > _PROBE_AFTER_S:
                 await (await psycopg.AsyncConnection.connect(self._url, connect_timeout=5)).close()
                 self._answered_at = time.monotonic()
@@ -99,6 +97,8 @@ class Pool:
             try:
                 yield connection
             finally:
+                if connection.broken:
+                    self._answered_at = 0.0
                 await self.connections.putconn(connection)
         except psycopg.Error as error:
             raise store_error(error) from error
