@@ -2,10 +2,15 @@
 
 import importlib
 import pkgutil
+from typing import Any
 
-from sqlalchemy import MetaData
+from sqlalchemy import Column, DateTime, MetaData, text
 
 metadata = MetaData(schema="onemoment")
+
+
+def moment(name: str) -> Column[Any]:
+    return Column(name, DateTime(timezone=True), nullable=False, server_default=text("clock_timestamp()"))
 
 
 def all_metadata() -> list[MetaData]:

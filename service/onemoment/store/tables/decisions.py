@@ -1,16 +1,9 @@
 """What was served, quoted and attempted."""
 
-from typing import Any
-
 from sqlalchemy import BigInteger, Boolean, Column, DateTime, Index, Table, Text, Uuid, text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from onemoment.store.tables import metadata
-
-
-def _moment(name: str) -> Column[Any]:
-    return Column(name, DateTime(timezone=True), nullable=False, server_default=text("clock_timestamp()"))
-
+from onemoment.store.tables import metadata, moment
 
 conversations = Table(
     "conversation_log",
@@ -18,7 +11,7 @@ conversations = Table(
     Column("agent", Text, primary_key=True),
     Column("id", Text, primary_key=True),
     Column("bound", JSONB, nullable=False),
-    _moment("created_at"),
+    moment("created_at"),
 )
 
 receipts = Table(
@@ -26,7 +19,7 @@ receipts = Table(
     metadata,
     # Ids begin with the minute they were made in, so this one index also orders them by age.
     Column("id", Text(collation="C"), primary_key=True),
-    _moment("created_at"),
+    moment("created_at"),
     Column("clock", DateTime(timezone=True), nullable=False),
     Column("agent", Text, nullable=False),
     Column("conversation", Text),
@@ -38,7 +31,7 @@ quotes = Table(
     "quote_log",
     metadata,
     Column("id", Text, primary_key=True),
-    _moment("created_at"),
+    moment("created_at"),
     Column("expires_at", DateTime(timezone=True), nullable=False),
     Column("agent", Text, nullable=False),
     Column("conversation", Text),
@@ -56,7 +49,7 @@ ledger = Table(
     "ledger",
     metadata,
     Column("id", Uuid, primary_key=True),
-    _moment("attempted_at"),
+    moment("attempted_at"),
     Column("action", Text, nullable=False),
     Column("agent", Text, nullable=False),
     Column("conversation", Text),
@@ -110,7 +103,7 @@ intents = Table(
     "intents",
     metadata,
     Column("id", Uuid, primary_key=True),  # The attempt's id, in the source's marker and in the ledger.
-    _moment("created_at"),
+    moment("created_at"),
     Column("deadline", DateTime(timezone=True), nullable=False),
     Column("source", Text, nullable=False),
     Column("agent", Text, nullable=False),
@@ -127,7 +120,7 @@ action_modes = Table(
     Column("action", Text, primary_key=True),
     Column("mode", Text, nullable=False),
     Column("set_by", Text, nullable=False),
-    _moment("set_at"),
+    moment("set_at"),
 )
 
 barrier_tickets = Table(
@@ -142,5 +135,5 @@ state_changes = Table(
     metadata,
     Column("state", Text, primary_key=True),
     Column("name", Text, primary_key=True),
-    _moment("applied_at"),
+    moment("applied_at"),
 )

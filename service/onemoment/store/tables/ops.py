@@ -1,7 +1,5 @@
 """The replay queue, state history, and what analysts and operators leave behind."""
 
-from typing import Any
-
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -18,19 +16,14 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from onemoment.store.tables import metadata
-
-
-def _moment(name: str) -> Column[Any]:
-    return Column(name, DateTime(timezone=True), nullable=False, server_default=text("clock_timestamp()"))
-
+from onemoment.store.tables import metadata, moment
 
 # Kept by a trigger on the ledger, so that the queue's cost does not grow with the refusals that have left it.
 open_refusals = Table(
     "open_refusals",
     metadata,
     Column("id", Uuid, primary_key=True),
-    _moment("attempted_at"),
+    moment("attempted_at"),
     Column("action", Text, nullable=False),
     Column("subjects", ARRAY(Text), nullable=False),
     Column("agent", Text, nullable=False),
@@ -46,7 +39,7 @@ dismissals = Table(
     "dismissals",
     metadata,
     Column("action_id", Uuid, primary_key=True),
-    _moment("dismissed_at"),
+    moment("dismissed_at"),
     Column("operator", Text, nullable=False),
     Column("reason", Text),  # Null once erased.
 )
@@ -63,7 +56,7 @@ bulk_replays = Table(
     "bulk_replays",
     metadata,
     Column("id", Uuid, primary_key=True),
-    _moment("created_at"),
+    moment("created_at"),
     Column("operator", Text, nullable=False),
     Column("reason", Text, nullable=False),
     Column("filter", JSONB, nullable=False),
@@ -72,7 +65,7 @@ bulk_replays = Table(
     Column("status", Text, nullable=False),  # running, paused or done.
     Column("problem", Text),  # Why it paused by itself.
     Column("worker", Uuid),
-    _moment("leased_until"),
+    moment("leased_until"),
     Index("bulk_replays_running", "created_at", postgresql_where=text("status = 'running'")),
 )
 
@@ -103,7 +96,7 @@ guard_versions = Table(
     Column("action", Text, primary_key=True),
     Column("guard", Text, primary_key=True),
     Column("digest", Text, nullable=False),
-    _moment("since"),
+    moment("since"),
 )
 
 lag_samples = Table(
@@ -125,7 +118,7 @@ erasures = Table(
     "erasures",
     metadata,
     Column("id", Uuid, primary_key=True),
-    _moment("erased_at"),
+    moment("erased_at"),
     Column("operator", Text, nullable=False),
     Column("reason", Text, nullable=False),
     Column("kind", Text, nullable=False),  # Never the subject's value.
@@ -136,7 +129,7 @@ analysts = Table(
     "analysts",
     metadata,
     Column("role", Text, primary_key=True),
-    _moment("added_at"),
+    moment("added_at"),
 )
 
 view_fingerprints = Table(
