@@ -1,3 +1,7 @@
+import os
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +11,16 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """A shell that has followed the tutorial points at real databases, which no test may reach."""
+    root = Path(__file__).parent.parent
+    projects = (path for folder in ("examples", "tests") for path in (root / folder).rglob("*.toml"))
+    of_projects = {name for path in projects for name in re.findall(r"\$\{(\w+)", path.read_text())}
+    for name in list(os.environ):
+        if name in of_projects or (name.startswith("ONEMOMENT_") and name != "ONEMOMENT_HOME"):
+            del os.environ[name]
 
 
 @pytest.fixture(scope="session")
