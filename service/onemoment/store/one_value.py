@@ -13,25 +13,41 @@ _LOOK_AGAIN_S = 0.1
 
 
 async def fetch_value(
-    connection: psycopg.AsyncConnection[Any], query: bytes, values: Sequence[bytes]
+    connection: psycopg.AsyncConnection[Any],
+    query: bytes,
+    values: Sequence[bytes],
+    prepared: dict[bytes, bytes] | None = None,
 ) -> bytes:
     """The first value of the result, as text. The connection must be idle and ours alone.
 
+    `prepared` names the queries that the connection has prepared; this one is added to them.
     If the task is cancelled, the statement is too, and the connection is closed.
     """
     pgconn = connection.pgconn
-    pgconn.send_query_params(query, values)
+    if prepared is None:
+        pgconn.send_query_params(query, values)
+    else:
+        if query not in prepared:
+            name = b"call_%d" % len(prepared)
+            pgconn.send_prepare(name, query)
+            await _first_result(connection)
+            prepared[query] = name
+        pgconn.send_query_prepared(prepared[query], values)
+    return (await _first_result(connection)).get_value(0, 0) or b"null"
+
+
+async def _first_result(connection: psycopg.AsyncConnection[Any]) -> pq.abc.PGresult:
     try:
-        results = await _results(pgconn)
+        results = await _results(connection.pgconn)
     except asyncio.CancelledError:
         with contextlib.suppress(psycopg.Error):
             await connection.cancel_safe(timeout=_CANCEL_TIMEOUT_S)
         await connection.close()
         raise
     for result in results:  # A failed commit comes after the row.
-        if result.status != pq.ExecStatus.TUPLES_OK:
+        if result.status == pq.ExecStatus.FATAL_ERROR:
             raise psycopg.errors.error_from_result(result)
-    return results[0].get_value(0, 0) or b"null"
+    return results[0]
 
 
 async def _results(pgconn: pq.abc.PGconn) -> list[pq.abc.PGresult]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import time
+import weakref
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -44,9 +45,23 @@ class Pool:
 
     A direct connection takes them once. Behind a pooler such as PgBouncer a session is not ours to
     change, so each call takes them for its own transaction.
+
+    A pool for `calls_only` prepares its calls. Elsewhere a cursor's rollback would discard them.
     """
 
-    def __init__(self, url: str, limits: Limits, isolation: str, settings: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self,
+        url: str,
+        limits: Limits,
+        isolation: str,
+        settings: Mapping[str, str] = {},
+        *,
+        calls_only: bool = False,
+    ) -> None:
+        self._calls_only = calls_only
+        self._prepared: weakref.WeakKeyDictionary[Connection, dict[bytes, bytes]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._url = url
         self._limits = limits
         self._isolation = isolation
@@ -77,6 +92,8 @@ class Pool:
             settings = self._settings | {"default_transaction_isolation": self._isolation}
             await connection.execute(_SET_ALL, [False, exact_json.dumps(settings).decode()])
             connection.prepare_threshold = 1
+            if self._calls_only:
+                self._prepared[connection] = {}
 
     async def _take(self) -> Connection:
         deadline = time.monotonic() + self._limits.pool_timeout_ms / 1000
@@ -130,7 +147,7 @@ class Pool:
 
     async def _run(self, connection: Connection, query: bytes, values: list[bytes]) -> bytes:
         if connection.prepare_threshold is not None:
-            return await fetch_value(connection, query, values)
+            return await fetch_value(connection, query, values, self._prepared.get(connection))
         async with connection.transaction():
             await connection.execute(f"SET TRANSACTION ISOLATION LEVEL {self._isolation}".encode())
             await connection.execute(_SET_ALL, [True, exact_json.dumps(self._settings).decode()])
@@ -148,8 +165,8 @@ class Store:
     def __init__(self, url: str, limits: Limits) -> None:
         self.url = url
         # A receipt lost in a crash only costs its holder a new read, so contexts do not wait for the disk.
-        self.contexts = Pool(url, limits, "repeatable read", {"synchronous_commit": "off"})
-        self.actions = Pool(url, limits, "read committed")
+        self.contexts = Pool(url, limits, "repeatable read", {"synchronous_commit": "off"}, calls_only=True)
+        self.actions = Pool(url, limits, "read committed", calls_only=True)
         self._general = Pool(url, limits, "read committed")
         self.pool = self._general.connections
         self.connection = self._general.connection
