@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import threading
 
@@ -9,6 +10,7 @@ from mcp.server import MCPServer
 from onemoment_agent import AgentError, AsyncClient
 from onemoment_agent.loop import Inbound, function_tool, mcp_tools
 from tests.agent.scripted import Reply, act, call
+from tests.support.locks import without_keys
 
 
 @pytest.fixture
@@ -115,16 +117,17 @@ async def test_contexts_of_one_turn_share_a_snapshot_even_beside_a_bad_one(loop_
     assert model.asked[2].result()["context"]["params"] == {"account_id": str(customer.other_card)}
 
 
-async def test_m4_one_call_made_twice_in_a_turn_has_one_effect(loop_on, script, customer):
+@pytest.mark.parametrize("protected", [True, False])
+async def test_m4_one_call_made_twice_in_a_turn_has_one_effect(loop_on, script, bank, customer, protected):
     def credit(*amounts):
         return lambda asked: Reply(
             calls=[("add_credit", {"receipt": asked.receipt, "amount": a}) for a in amounts]
         )
 
-    await loop_on(script(call("customer", customer_id=customer.id), credit(5, "5.0", 6), "Done.")).run(
-        "Credit."
-    )
-    assert customer.credits() == [5, 6]
+    turns = script(call("customer", customer_id=customer.id), credit(5, "5.0", 6), "Done.")
+    with contextlib.nullcontext() if protected else without_keys(bank.store_url):
+        await loop_on(turns).run("Credit.")
+    assert customer.credits() == ([5, 6] if protected else [5, 5, 6])
 
 
 async def test_an_invented_or_borrowed_receipt_gets_no_write(loop_on, script, bank, client, customer):

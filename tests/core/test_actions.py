@@ -10,6 +10,7 @@ from onemoment.core import Caller, Read
 from onemoment.errors import OnemomentError
 from tests.support.locks import holding, patched, until_waiting
 from tests.support.postgres import connect
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -155,6 +156,20 @@ async def test_a3_callers_who_hang_up_leave_no_lock_and_a_whole_pool(card):
         tries = [asyncio.create_task(card.raise_to(context, 6000 + n)) for n in range(pool.max_size)]
         await until_waiting(card.bank.store_url, pool.max_size)
     await asyncio.gather(*tries)
+
+
+async def test_a3_control_without_a_cancel_the_abandoned_attempt_stays_queued(card, monkeypatch):
+    async def do_nothing(*_, **__):
+        pass
+
+    monkeypatch.setattr(psycopg.AsyncConnection, "cancel_safe", do_nothing)
+    context = await card.read()
+    with holding(card.bank.store_url, LOCK_SUBJECT, [card.customer]):
+        abandoned = asyncio.create_task(card.raise_to(context, 6000))
+        await until_waiting(card.bank.store_url)
+        abandoned.cancel()
+        await asyncio.wait([abandoned])
+    assert await eventually(card.limits, "the abandoned attempt to commit") == [6000]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from onemoment.store.schema import migrated
 from tests.doors.service import CARD, COMMAND, FOLDER, LARGE_ID, Bank, bearer
+from tests.support.locks import without_keys
 from tests.support.postgres import connect, run
 from tests.support.waiting import eventually
 
@@ -183,6 +184,16 @@ async def test_m4_the_same_call_twice_in_a_turn_takes_effect_once(service, bank,
     }
     assert sorted("repeated" in reply for reply in replies) == [False, True]
     assert bank.commits(account) == 1
+
+
+async def test_m4_control_without_keys_the_second_call_is_told_that_it_failed(service, bank, account):
+    async with over_http(service) as client:
+        receipt = (await call(client, "credit_limit", account_id=account))["receipt"]
+        with without_keys(bank.store_url):
+            replies = await asyncio.gather(
+                *(call(client, "raise_limit", receipt=receipt, new_limit="6000") for _ in range(2))
+            )
+    assert sorted(reply["outcome"] for reply in replies) == ["committed", "refused"]
 
 
 async def test_m4_a_call_sent_again_after_its_reply_was_lost_takes_effect_once(service, bank, account):

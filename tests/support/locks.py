@@ -40,6 +40,12 @@ async def until_waiting(url, count=1):
     await eventually(lambda: value(url, _WAITING) >= count, f"{count} backend(s) to wait on a lock")
 
 
+def without_keys(store_url):
+    """A control in which no call is known again."""
+    derived = "idempotency_key := coalesce("
+    return patched(store_url, "onemoment.act", derived, f"{derived}gen_random_uuid()::text, ")
+
+
 @contextlib.contextmanager
 def patched(url, function, old, new):
     """Takes a protection out of an installed function, for a control."""
