@@ -1,6 +1,9 @@
 -- Reads contexts and their stamp. These functions are STABLE, and that is what gives them
 -- one snapshot at any isolation level: never make one VOLATILE.
 --
+-- They run for every call. A statement costs by its size, taken or not, since PostgreSQL sets it up anew in each
+-- transaction; and each jsonb built from another copies all of it. So common cases come first, and stand alone.
+--
 -- `_needs` is {captured, in_place, mirrors}: lists of the sources and mirrors that are read.
 
 CREATE OR REPLACE FUNCTION onemoment.why_not_ready(_needs jsonb)
@@ -18,15 +21,24 @@ RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _now timestamptz := clock_timestamp();
     _sources jsonb := '{}';
+    _source text;
+    _at timestamptz;
+    _position pg_lsn;
+    _problem text;
     _as_of timestamptz;
     _taken timestamptz;
 BEGIN
-    -- The watermark is a row in this snapshot. pg_last_committed_xact() would move under us.
-    SELECT min(commit_time), coalesce(jsonb_object_agg(source, jsonb_strip_nulls(jsonb_build_object(
-               'commit_time', commit_time, 'position', position, 'problem', problem,
-               'lag_ms', greatest(0, date_part('epoch', _now - commit_time) * 1000)::bigint))), '{}')
-    INTO _as_of, _sources
-    FROM onemoment.watermarks WHERE _needs -> 'captured' ? source;
+    FOR _n IN 0 .. jsonb_array_length(_needs -> 'captured') - 1 LOOP
+        _source := _needs -> 'captured' ->> _n;
+        -- The watermark is a row in this snapshot. pg_last_committed_xact() would move under us.
+        SELECT commit_time, position, problem INTO _at, _position, _problem
+        FROM onemoment.watermarks WHERE source = _source;
+        CONTINUE WHEN NOT FOUND;
+        _as_of := least(_as_of, _at);
+        _sources := _sources || jsonb_build_object(_source, jsonb_strip_nulls(jsonb_build_object(
+            'commit_time', _at, 'position', _position, 'problem', _problem,
+            'lag_ms', greatest(0, date_part('epoch', _now - _at) * 1000)::bigint)));
+    END LOOP;
 
     IF _as_of IS NULL OR _needs -> 'in_place' <> '[]' THEN
         -- The store's own rows are current up to a moment no later than the snapshot.
@@ -47,28 +59,29 @@ END $$;
 
 -- Gives {stamp, reads}, or {not_ready}, or {stamp, missing} when a `one` section has no row.
 -- A read that carries its served `sections` is being checked: its hits are looked up, not searched for.
-CREATE OR REPLACE FUNCTION onemoment.snapshot(_reads jsonb, _needs jsonb, _clock timestamptz, _vectors jsonb)
+-- `_only` lists the sections to read, or is NULL for all.
+CREATE OR REPLACE FUNCTION onemoment.snapshot(_reads jsonb, _needs jsonb, _clock timestamptz, _vectors jsonb, _only jsonb)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    _not_ready text := onemoment.why_not_ready(_needs);
-    _stamp jsonb;
+    _stamp jsonb := onemoment.stamp(_needs);
     _read jsonb;
-    _done jsonb := '[]';
+    _done jsonb[] := '{}';
 BEGIN
-    IF _not_ready IS NOT NULL THEN
-        RETURN jsonb_build_object('not_ready', _not_ready);
+    PERFORM FROM onemoment.mirrors WHERE NOT ready;
+    IF FOUND AND onemoment.why_not_ready(_needs) IS NOT NULL THEN
+        RETURN jsonb_build_object('not_ready', onemoment.why_not_ready(_needs));
     END IF;
-    _stamp := onemoment.stamp(_needs);
     FOR _n IN 0 .. jsonb_array_length(_reads) - 1 LOOP
         _read := _reads -> _n;
-        _read := onemoment_project.read(_read ->> 'context', _read -> 'params', _clock, _vectors, _read -> 'sections');
+        _read := onemoment_project.read(
+            _read ->> 'context', _read -> 'params', _clock, _vectors, _read -> 'sections', _only);
         IF _read ? 'missing' THEN
             RETURN _read || jsonb_build_object('stamp', _stamp);
         ELSIF _read ? 'search' THEN
             _stamp := _stamp || jsonb_build_object('search', coalesce(_stamp -> 'search', '{}') || (_read -> 'search'));
             _read := _read - 'search';
         END IF;
-        _done := _done || _read;
+        _done := array_append(_done, _read);
     END LOOP;
     RETURN jsonb_build_object('stamp', _stamp, 'reads', _done);
 END $$;

@@ -16,10 +16,15 @@ END $$;
 -- A snapshot as its caller sees it.
 CREATE OR REPLACE FUNCTION onemoment.present(_receipt text, _snapshot jsonb, _several boolean)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _read jsonb := _snapshot #> '{reads,0}';
 BEGIN
-    IF NOT _several THEN
-        RETURN (_snapshot #> '{reads,0}') - 'digests'
-            || jsonb_build_object('receipt', _receipt, 'stamp', _snapshot -> 'stamp');
+    IF NOT _several AND _read IS NOT NULL THEN
+        RETURN jsonb_build_object(
+            'context', _read -> 'context', 'params', _read -> 'params', 'sections', _read -> 'sections',
+            'truncated', _read -> 'truncated', 'receipt', _receipt, 'stamp', _snapshot -> 'stamp');
+    ELSIF NOT _several THEN
+        RETURN NULL;
     END IF;
     RETURN (
         SELECT jsonb_build_object('receipt', _receipt, 'stamp', _snapshot -> 'stamp', 'reads', jsonb_agg(
@@ -71,10 +76,14 @@ BEGIN
     FOR _n IN 0 .. jsonb_array_length(_reads) - 1 LOOP
         _read := _reads -> _n;
         _more := onemoment_project.declared('context', _read ->> 'context');
-        _needs := CASE WHEN _needs IS NULL THEN _more ELSE jsonb_build_object(
-            'captured', (_needs -> 'captured') || (_more -> 'captured'),
-            'in_place', (_needs -> 'in_place') || (_more -> 'in_place'),
-            'mirrors', (_needs -> 'mirrors') || (_more -> 'mirrors')) END;
+        IF _needs IS NULL THEN
+            _needs := _more;
+        ELSE
+            _needs := jsonb_build_object(
+                'captured', (_needs -> 'captured') || (_more -> 'captured'),
+                'in_place', (_needs -> 'in_place') || (_more -> 'in_place'),
+                'mirrors', (_needs -> 'mirrors') || (_more -> 'mirrors'));
+        END IF;
         _asked := _asked || jsonb_build_object('context', _read -> 'context',
             'params', onemoment_project.params(_read ->> 'context', coalesce(_read -> 'params', '{}'), _bound));
     END LOOP;
@@ -83,7 +92,7 @@ BEGIN
             'Check that the service is running, then try again.');
     END IF;
 
-    _snapshot := onemoment.snapshot(_asked, _needs, _clock, _options -> 'vectors');
+    _snapshot := onemoment.snapshot(_asked, _needs, _clock, _options -> 'vectors', NULL);
     IF _snapshot ? 'not_ready' THEN
         RETURN onemoment.fail(503, 'not_ready', _snapshot ->> 'not_ready', 'Wait for /readyz, or run onemoment doctor.');
     ELSIF _options <> '{}' THEN

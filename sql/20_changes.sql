@@ -1,6 +1,6 @@
 -- Says how a section differs between two moments.
 --
--- A view is {sections, truncated, digests}, merged over an action's contexts.
+-- A view holds {sections, truncated, digests}, merged over an action's contexts.
 -- A part is one section of a view. A rule is {columns, numeric}: what to compare, and which
 -- of those columns are numbers that travel as text.
 
@@ -15,7 +15,7 @@ BEGIN
             'truncated', (_view -> 'truncated') || (_reads -> _n -> 'truncated'),
             'digests', (_view -> 'digests') || (_reads -> _n -> 'digests'));
     END LOOP;
-    RETURN _view - '{context,params}'::text[];
+    RETURN _view;
 END $$;
 
 CREATE OR REPLACE FUNCTION onemoment.part(_view jsonb, _section text)
@@ -106,6 +106,8 @@ BEGIN
         RETURN _changes;
     END IF;
     FOR _section, _rule IN SELECT key, value FROM jsonb_each(_rules) LOOP
+        CONTINUE WHEN _before #> ARRAY['sections', _section] = _after #> ARRAY['sections', _section]
+            AND _before -> 'digests' = _after -> 'digests';
         _expected := onemoment.part(_before, _section);
         _found := onemoment.part_changes(_section, _rule, _expected, onemoment.part(_after, _section));
         IF _found <> '[]' AND _own <> '[]' THEN

@@ -10,17 +10,15 @@ RETURNS text LANGUAGE sql STABLE AS $$
         (SELECT jsonb_agg(_values -> name) FROM jsonb_array_elements_text(_identity -> 'params') name)))
 $$;
 
--- `_after` may hold only some sections. `_exact` is false when capture applied something between the
--- two views: a section that reads a mirror could then show more than this write.
-CREATE OR REPLACE FUNCTION onemoment.own_changes(
-    _declared jsonb, _values jsonb, _before jsonb, _after jsonb, _exact boolean)
+-- The two views must differ by the caller's own write alone. They may hold only some sections.
+CREATE OR REPLACE FUNCTION onemoment.own_changes(_declared jsonb, _values jsonb, _before jsonb, _after jsonb)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT jsonb_agg(jsonb_build_object('key', onemoment.section_key(identity, _values),
             'before', onemoment.part(_before, section), 'after', onemoment.part(_after, section)))
         FROM jsonb_each(_declared -> 'sections') AS sections (section, identity)
-        WHERE identity ? 'written' AND (_exact OR NOT identity ? 'mirrored') AND _after -> 'sections' ? section
+        WHERE _declared -> 'written' ? section AND _before -> 'sections' ? section AND _after -> 'sections' ? section
           AND onemoment.part(_before, section) <> onemoment.part(_after, section));
 END $$;
 

@@ -31,14 +31,14 @@ BEGIN
             _failed ->> 'message', 'Nothing was written. Decide again from the fresh context.'), _changes) END;
 END $$;
 
--- Gives {stamp, view, guards, effect}, and {refusal, fresh} if the action must not commit.
+-- Gives {stamp, guards, effect}, with {view} if the action may commit and {refusal, fresh} if not.
 -- STABLE, so that all of it, the fresh context included, comes from one snapshot.
 CREATE OR REPLACE FUNCTION onemoment.run_check(
     _declared jsonb, _action text, _receipt onemoment.receipt_log, _values jsonb, _override jsonb)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- The receipt's clock keeps each window's start where the agent saw it: time passing is no change.
-    _snapshot jsonb := onemoment.snapshot(_receipt.reads, _declared, _receipt.clock, NULL);
+    _snapshot jsonb := onemoment.snapshot(_receipt.reads, _declared, _receipt.clock, NULL, _declared -> 'checked');
     _seen jsonb := onemoment.view_of(_receipt.reads);
     _view jsonb;
     _changes jsonb;
@@ -61,16 +61,16 @@ BEGIN
         -- The subjects as of this view. The attempt starts again if they are not those it locked.
         PERFORM set_config('onemoment.subjects', onemoment_project.subjects(_action, _values, _view)::text, true);
     END IF;
-    _check := onemoment_project.judge(_action, _values, _view)
-        || jsonb_build_object('stamp', _snapshot -> 'stamp', 'view', _view);
+    _check := onemoment_project.judge(_action, _values, _view);
     IF _declared ? 'asserts_locks' THEN
         PERFORM set_config('onemoment.subjects', '', true);
     END IF;
     _refusal := onemoment.verdict(_declared, _changes, _check -> 'guards', _override);
     IF _refusal IS NULL THEN
-        RETURN _check;
+        RETURN jsonb_build_object(
+            'stamp', _snapshot -> 'stamp', 'view', _view, 'guards', _check -> 'guards', 'effect', _check -> 'effect');
     END IF;
-    RETURN _check || jsonb_build_object('refusal', _refusal, 'fresh', CASE WHEN _declared ? 'reads_clock'
-        THEN onemoment.snapshot(_receipt.reads, _declared, (_values ->> 'clock')::timestamptz, NULL)
-        ELSE _snapshot END);
+    RETURN _check || jsonb_build_object('stamp', _snapshot -> 'stamp', 'refusal', _refusal, 'fresh', CASE
+        WHEN _declared ? 'check_is_fresh' THEN _snapshot
+        ELSE onemoment.fresh_snapshot(_declared, _receipt.reads, (_values ->> 'clock')::timestamptz) END);
 END $$;

@@ -23,7 +23,7 @@ $$;
 CREATE OR REPLACE FUNCTION onemoment.fresh_snapshot(_declared jsonb, _reads jsonb, _clock timestamptz)
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN CASE WHEN _reads IS NOT NULL THEN onemoment.snapshot(_reads, _declared, _clock, NULL) END;
+    RETURN CASE WHEN _reads IS NOT NULL THEN onemoment.snapshot(_reads, _declared, _clock, NULL, NULL) END;
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'onemoment: no fresh context: %', SQLERRM;
     RETURN NULL;
@@ -57,7 +57,7 @@ BEGIN
         _attempt.fresh_receipt := onemoment.keep_receipt(
             jsonb_build_object('agent', _attempt.agent, 'conversation', _attempt.conversation), _fresh_clock, _fresh);
     END IF;
-    INSERT INTO onemoment.ledger SELECT (_attempt).*;
+    INSERT INTO onemoment.ledger VALUES (_attempt.*);
     RETURN onemoment.reply(_attempt, CASE WHEN _fresh ? 'reads' THEN
         onemoment.present(_attempt.fresh_receipt, _fresh, jsonb_array_length(_fresh -> 'reads') > 1) END, false);
 END $$;

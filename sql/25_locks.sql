@@ -9,9 +9,18 @@ $$;
 -- In one order for all, so that actions on several subjects cannot deadlock.
 CREATE OR REPLACE FUNCTION onemoment.lock_subjects(_subjects text[])
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _key bigint;
+    _keys bigint[];
 BEGIN
-    PERFORM pg_advisory_xact_lock(key)
-    FROM (SELECT hashtextextended(subject, 0) AS key FROM unnest(_subjects) subject ORDER BY 1) keys;
+    IF cardinality(_subjects) = 1 THEN
+        _keys := ARRAY[hashtextextended(_subjects[1], 0)];
+    ELSE
+        _keys := ARRAY(SELECT hashtextextended(subject, 0) FROM unnest(_subjects) subject ORDER BY 1);
+    END IF;
+    FOREACH _key IN ARRAY _keys LOOP
+        PERFORM pg_advisory_xact_lock(_key);
+    END LOOP;
 END $$;
 
 -- `kind:value` for one value or for each of a list. The padding of a char(n) is no part of it.
@@ -34,16 +43,17 @@ DECLARE
 BEGIN
     IF _locked IS NOT NULL THEN
         FOREACH _row IN ARRAY ARRAY[to_jsonb(OLD), to_jsonb(NEW)] LOOP
+            CONTINUE WHEN _row IS NULL;
             FOR _n IN 0 .. TG_NARGS - 1 BY 2 LOOP
                 _subject := CASE WHEN TG_ARGV[_n] LIKE ':%' THEN _row ->> substr(TG_ARGV[_n], 2) ELSE TG_ARGV[_n] END
                     || ':' || rtrim(_row ->> TG_ARGV[_n + 1]);
-                CONTINUE WHEN _subject IS NULL;  -- Against an empty list, <> ALL is true even of NULL.
-                IF _subject <> ALL (_locked) AND _row = to_jsonb(OLD) THEN
+                CONTINUE WHEN _subject IS NULL OR _subject = ANY (_locked);
+                IF _row = to_jsonb(OLD) THEN
                     -- The row may date from before its card changed owners. The attempt starts again with this lock too.
                     RAISE SQLSTATE 'OM004' USING DETAIL = _subject, MESSAGE = format(
                         'subject_not_locked: The action changes rows of state.%s for several subjects that are not its own.',
                         TG_TABLE_NAME);
-                ELSIF _subject <> ALL (_locked) THEN
+                ELSE
                     PERFORM onemoment.fail(500, 'subject_not_locked',
                         format('The action writes a row of state.%s for %s, which is not among its subjects.',
                             TG_TABLE_NAME, _subject),
@@ -58,19 +68,4 @@ BEGIN
         NEW.version := OLD.version + 1;
     END IF;
     RETURN NEW;
-END $$;
-
--- Runs the action's writes in the store, telling triggers who writes and what is locked.
-CREATE OR REPLACE FUNCTION onemoment.write_store(_action text, _values jsonb, _view jsonb, _subjects text[])
-RETURNS jsonb LANGUAGE plpgsql AS $$
-DECLARE
-    _result jsonb;
-    _ignored text;
-BEGIN
-    _ignored := set_config('onemoment.subjects', _subjects::text, true)
-        || set_config('onemoment.action_id', _values ->> 'action_id', true)
-        || set_config('onemoment.clock', _values ->> 'clock', true);
-    _result := onemoment_project.write(_action, _values, _view);
-    _ignored := set_config('onemoment.subjects', '', true) || set_config('onemoment.action_id', '', true);
-    RETURN _result;
 END $$;

@@ -29,6 +29,10 @@ END $$;
 CREATE OR REPLACE FUNCTION onemoment.was_replayed(_attempt onemoment.ledger)
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    PERFORM FROM onemoment.ledger WHERE receipt = _attempt.receipt LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
     RETURN EXISTS (
         SELECT FROM onemoment.ledger refused
         WHERE receipt = _attempt.receipt AND idempotency_key = _attempt.idempotency_key AND agent = _attempt.agent
@@ -68,12 +72,16 @@ BEGIN
             _subjects := onemoment_project.subjects(_attempt.action, _values, _view);
             _attempt.subjects := onemoment.acted_on(_subjects, _attempt.agent);
             -- Replays of one refusal queue on it too: its action may have no subject.
-            _subjects := _subjects || onemoment.subjects_of('replay', to_jsonb(_attempt.replay_of)) || _former;
+            IF _attempt.replay_of IS NOT NULL THEN
+                _subjects := _subjects || onemoment.subjects_of('replay', to_jsonb(_attempt.replay_of));
+            END IF;
+            _subjects := _subjects || _former;
             IF _declared ? 'effects' AND _attempt.subjects = '{}' THEN  -- Its subjects are NULL, yet one yes is used once.
                 _subjects := _subjects || ('quote:' || onemoment.quote_fingerprint(_attempt.action, _values));
             END IF;
             PERFORM onemoment.lock_subjects(_subjects);
-            IF EXISTS (SELECT FROM onemoment.intents WHERE subjects && _subjects) THEN
+            PERFORM FROM onemoment.intents WHERE subjects && _subjects;
+            IF FOUND THEN
                 IF _may_wait THEN
                     RETURN jsonb_build_object('wait', _attempt.subjects);
                 END IF;
@@ -118,14 +126,19 @@ BEGIN
                 _view := jsonb_set(_view, '{sections}', (_view -> 'sections') || _attempt.effect);
             END IF;
 
-            BEGIN
+            IF _attempt.mode <> 'live' OR _declared ? 'writes_source' THEN
+                BEGIN  -- A rehearsal: it shows that the writes would succeed.
+                    PERFORM onemoment.write_store(_attempt.action, _values, _view, _subjects);
+                    RAISE SQLSTATE 'OM003';
+                EXCEPTION WHEN SQLSTATE 'OM003' THEN
+                    NULL;
+                END;
+            ELSIF onemoment.may_be_followed(_declared, _attempt.conversation) THEN
+                SELECT * INTO _attempt.result, _attempt.own_changes FROM onemoment.write_observed(
+                    _declared, _attempt.action, _values, _view, _subjects, _receipt.reads, _receipt.clock);
+            ELSE
                 _attempt.result := onemoment.write_store(_attempt.action, _values, _view, _subjects);
-                IF _attempt.mode <> 'live' OR _declared ? 'writes_source' THEN
-                    RAISE SQLSTATE 'OM003';  -- A rehearsal: it shows that the writes would succeed.
-                END IF;
-            EXCEPTION WHEN SQLSTATE 'OM003' THEN
-                _attempt.result := NULL;
-            END;
+            END IF;
             EXIT;
         EXCEPTION
             WHEN SQLSTATE 'OM001' THEN  -- Leaving the block lets go of the locks, so the next try can sort anew.
@@ -161,9 +174,6 @@ BEGIN
         _attempt.id := NULL;
         RETURN onemoment.reply(_attempt, onemoment.present(
             onemoment.keep_receipt(_values, _clock, _fresh), _fresh, jsonb_array_length(_receipt.reads) > 1), false);
-    ELSIF _refusal IS NULL AND _fresh ? 'reads' AND (_attempt.conversation IS NOT NULL OR _declared ? 'has_siblings') THEN
-        _attempt.own_changes := onemoment.own_changes(_declared, _values, _view, onemoment.view_of(_fresh -> 'reads'),
-            jsonb_path_query_array(_fresh, '$.stamp.sources.*.position') = jsonb_path_query_array(_check, '$.stamp.sources.*.position'));
     END IF;
     RETURN onemoment.record(_attempt, _refusal, _fresh, _clock);
 END $$;

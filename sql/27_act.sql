@@ -84,8 +84,9 @@ DECLARE
     _bound jsonb := onemoment.bound(_caller);
     _ignored text := onemoment.note_caller(_caller);
     _attempt onemoment.ledger;
-    _earlier onemoment.ledger;
-    _intent onemoment.intents;
+    _earlier uuid;
+    _is_intent boolean;
+    _fingerprint text;
     _receipt onemoment.receipt_log;
     _mode text;
     _values jsonb;
@@ -123,20 +124,21 @@ BEGIN
     -- The lock ends with the transaction, so a crash can never leave a key in progress.
     IF _attempt.mode = 'live' THEN
         PERFORM onemoment.lock_key(_attempt.agent, _attempt.idempotency_key);
-        SELECT * INTO _earlier FROM onemoment.ledger
+        SELECT id, fingerprint INTO _earlier, _fingerprint FROM onemoment.ledger
         WHERE agent = _attempt.agent AND idempotency_key = _attempt.idempotency_key AND settles_key;
-        IF NOT FOUND THEN
-            SELECT * INTO _intent FROM onemoment.intents
+        _is_intent := NOT FOUND;
+        IF _is_intent THEN
+            SELECT id, attempt ->> 'fingerprint' INTO _earlier, _fingerprint FROM onemoment.intents
             WHERE agent = _attempt.agent AND idempotency_key = _attempt.idempotency_key AND NOT settled;
         END IF;
-        IF coalesce(_earlier.fingerprint, _intent.attempt ->> 'fingerprint') <> _attempt.fingerprint THEN
+        IF _fingerprint <> _attempt.fingerprint THEN
             RETURN onemoment.fail(409, 'key_reused',
                 'This idempotency key was used for another action, receipt or parameters.',
                 'Use a new key for each new attempt.');
-        ELSIF _earlier.id IS NOT NULL THEN
-            RETURN onemoment.reply_again(_earlier);
-        ELSIF _intent.id IS NOT NULL THEN
-            RETURN onemoment.intent_reply(_intent);
+        ELSIF FOUND AND _is_intent THEN
+            RETURN (SELECT onemoment.intent_reply(intents) FROM onemoment.intents WHERE id = _earlier);
+        ELSIF FOUND THEN
+            RETURN (SELECT onemoment.reply_again(ledger) FROM onemoment.ledger WHERE id = _earlier);
         END IF;
     END IF;
 
@@ -184,24 +186,27 @@ BEGIN
     _values := _values || _attempt.params || jsonb_build_object(
         'agent', _attempt.agent, 'conversation', _attempt.conversation, 'action_id', _attempt.id, 'clock', _now);
 
-    _mode := coalesce((SELECT mode FROM onemoment.action_modes WHERE action = _attempt.action), _declared ->> 'mode');
+    SELECT mode INTO _mode FROM onemoment.action_modes WHERE action = _attempt.action;
+    _mode := coalesce(_mode, _declared ->> 'mode');
     IF _mode = 'shadow' AND _attempt.mode = 'live' THEN
         _attempt.mode := 'shadow';
     END IF;
-    _refusal := coalesce(_refusal, CASE
-        WHEN _mode = 'paused' THEN onemoment.refusal('unavailable', 'action_paused',
-            'An operator has paused this action. Nothing was written.')
-        WHEN _request ->> 'behind' IS NOT NULL THEN coalesce(
+    IF _refusal IS NOT NULL THEN
+        NULL;
+    ELSIF _mode = 'paused' THEN
+        _refusal := onemoment.refusal('unavailable', 'action_paused', 'An operator has paused this action. Nothing was written.');
+    ELSIF _request ->> 'behind' IS NOT NULL THEN
+        _refusal := coalesce(
             (SELECT onemoment.refusal('unavailable', 'not_ready', why) FROM onemoment.why_not_ready(_declared) why
              WHERE why IS NOT NULL),
             onemoment.refusal('unavailable', 'source_behind', format(
                 'The latest changes of source "%s" did not arrive in time, so nothing was checked or written. Try again.',
-                _request ->> 'behind')))
-        WHEN date_part('epoch', _now - _receipt.created_at) > (_declared -> 'receipt_age_max_s')::float8
-            THEN onemoment.refusal('changed', 'receipt_expired', format(
-                'The receipt is more than %s seconds old. Nothing was written. Decide again from the fresh context.',
-                _declared ->> 'receipt_age_max_s')) END);
-    IF _refusal IS NULL THEN
+                _request ->> 'behind')));
+    ELSIF date_part('epoch', _now - _receipt.created_at) > (_declared -> 'receipt_age_max_s')::float8 THEN
+        _refusal := onemoment.refusal('changed', 'receipt_expired', format(
+            'The receipt is more than %s seconds old. Nothing was written. Decide again from the fresh context.',
+            _declared ->> 'receipt_age_max_s'));
+    ELSE
         RETURN onemoment.attempt(_declared, _attempt, _receipt, _values, _request -> 'may_wait' = 'true');
     END IF;
     _attempt.subjects := onemoment.acted_on(

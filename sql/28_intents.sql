@@ -77,8 +77,14 @@ BEGIN
         _attempt.result := _marker -> 'result';
         BEGIN  -- These were rehearsed at the check, and the intent has kept other actions off their rows.
             PERFORM set_config('onemoment.decided', _id::text, true);
-            _attempt.result := _attempt.result
-                || onemoment.write_store(_attempt.action, _values, _intent.checked -> 'view', _intent.subjects);
+            IF onemoment.may_be_followed(_declared, _attempt.conversation) THEN
+                SELECT _attempt.result || result, own_changes INTO _attempt.result, _attempt.own_changes
+                FROM onemoment.write_observed(_declared, _attempt.action, _values, _intent.checked -> 'view', _intent.subjects,
+                    _intent.checked -> 'reads', (_intent.checked -> 'values' ->> 'receipt.clock')::timestamptz);
+            ELSE
+                _attempt.result := _attempt.result
+                    || onemoment.write_store(_attempt.action, _values, _intent.checked -> 'view', _intent.subjects);
+            END IF;
         EXCEPTION WHEN OTHERS THEN
             _attempt.code := 'state_not_written';
             _attempt.message := format('The source committed, but the writes to state failed: %s', SQLERRM);
@@ -95,9 +101,8 @@ BEGIN
     END IF;
     IF _refusal IS NULL THEN
         _attempt.own_changes := nullif(
-            coalesce(onemoment.own_changes(_declared, _values, _marker -> 'before', _marker -> 'after', true), '[]')
-            || coalesce(CASE WHEN _fresh ? 'reads' THEN onemoment.own_changes(
-                _declared, _values, _intent.checked -> 'view', onemoment.view_of(_fresh -> 'reads'), false) END, '[]'), '[]');
+            coalesce(onemoment.own_changes(_declared, _values, _marker -> 'before', _marker -> 'after'), '[]')
+            || coalesce(_attempt.own_changes, '[]'), '[]');
     END IF;
     RETURN onemoment.record(_attempt, _refusal, _fresh, _now);
 END $$;

@@ -14,7 +14,7 @@ BEGIN
         DELETE FROM onemoment.open_refusals
         WHERE action = NEW.action AND subjects = NEW.subjects AND attempted_at < NEW.attempted_at;
     END IF;
-    IF NEW.replay_of IS NOT NULL THEN
+    IF NEW.replay_of IS NOT NULL AND (NEW.outcome = 'committed' OR NEW.code = 'superseded') THEN
         DELETE FROM onemoment.open_refusals WHERE id = NEW.replay_of;
     END IF;
     RETURN NULL;
@@ -22,9 +22,7 @@ END $$;
 
 DO $$ BEGIN  -- Replacing the trigger would lock the ledger against running actions.
     IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'onemoment.ledger'::regclass AND tgname = 'keep_queue') THEN
-        CREATE TRIGGER keep_queue AFTER INSERT ON onemoment.ledger FOR EACH ROW
-        WHEN (NEW.worth_replaying OR NEW.outcome = 'committed' OR NEW.code = 'superseded')
-        EXECUTE FUNCTION onemoment.keep_queue();
+        CREATE TRIGGER keep_queue AFTER INSERT ON onemoment.ledger FOR EACH ROW EXECUTE FUNCTION onemoment.keep_queue();
     END IF;
 END $$;
 

@@ -26,7 +26,7 @@ CREATE TRIGGER forget BEFORE INSERT ON onemoment.applied_actions FOR EACH ROW EX
 REMOVALS = {
     "one snapshot": Removal("one_moment", "pay-outs", "onemoment_project.read", ((" STABLE", " VOLATILE"),)),
     "as_of from the source": Removal(
-        "true_stamp", "limits", "onemoment.stamp", (("min(commit_time)", "clock_timestamp()"),)
+        "true_stamp", "limits", "onemoment.stamp", (("least(_as_of, _at)", "clock_timestamp()"),)
     ),
     "stamp inside the snapshot": Removal(
         "true_stamp",
@@ -66,7 +66,7 @@ REMOVALS = {
         "explained",
         "limits",
         "onemoment.record",
-        (("SELECT (_attempt).*", "SELECT (_attempt).* WHERE _refusal IS NULL"),),
+        (("VALUES (_attempt.*)", "SELECT (_attempt).* WHERE _refusal IS NULL"),),
     ),
 }
 

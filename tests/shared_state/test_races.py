@@ -15,7 +15,7 @@ with_control = pytest.mark.parametrize("locking", [True, False], ids=["locked", 
 
 async def race(shared, locking, attempts):
     """The replies that committed. The control runs without subject locks."""
-    unlocked = patched(shared.store_url, "onemoment.lock_subjects", "pg_advisory_xact_lock(key)", "key")
+    unlocked = patched(shared.store_url, "onemoment.lock_subjects", "pg_advisory_xact_lock(_key)", "_key")
     prepared = [await attempt for attempt in attempts]
     with contextlib.nullcontext() if locking else unlocked:
         with holding(shared.store_url, "LOCK onemoment.ledger IN SHARE MODE"):

@@ -15,6 +15,7 @@ from onemoment.errors import suggest
 from onemoment.project import sql_text
 from onemoment.project.model import Action, Section, Statement, Write
 from onemoment.project.params import BUILT_IN_PLACEHOLDERS
+from onemoment.project.problems import Place
 from onemoment.store.catalog import Column
 
 
@@ -41,6 +42,23 @@ class AnalysedAction:
     @property
     def sections_and_effects(self) -> dict[str, Section]:
         return {**self.sections, **{effect.name: effect for effect in self.action.effects}}
+
+    @property
+    def placeholders(self) -> list[tuple[str, Place]]:
+        """Each that the action's own statements and subjects use."""
+        action = self.action
+        statements = (*action.locks, *action.guards, *action.effects, *action.writes)
+        used = [(name, s.place) for s in statements for name in sql_text.placeholders(s.sql)]
+        for kind, names in action.subjects.items():
+            given = (kind[1:], *names) if kind.startswith(":") else names
+            used += [(name, action.places["subjects"]) for name in given]
+        return used
+
+    @property
+    def checked(self) -> list[str]:
+        """The sections that the check reads: no other can refuse the action or reach its writes."""
+        valued = {name.partition(".")[0] for name, _ in self.placeholders if "." in name}
+        return [name for name in self.sections if name in valued or name in self.action.depends_on]
 
     def add_columns(self, section: Section, facts: Facts) -> None:
         """Make its columns usable as :section.column. A list's column is an array."""
@@ -80,11 +98,7 @@ def analyse_action(scope: Scope, action: Action, section_facts: Mapping[str, Fac
 
 
 def _check_section_placeholders(scope: Scope, analysed: AnalysedAction) -> None:
-    action = analysed.action
-    statements = (*action.locks, *action.guards, *action.effects, *action.writes)
-    used = [(name, s.place) for s in statements for name in sql_text.placeholders(s.sql)]
-    used += [(name, action.places["subjects"]) for names in action.subjects.values() for name in names]
-    for name, place in used:
+    for name, place in analysed.placeholders:
         section = analysed.sections_and_effects.get(name.partition(".")[0])
         if "." not in name or section is None or section not in analysed.facts or name in analysed.types:
             continue

@@ -27,14 +27,22 @@ def declaration(scope: Scope, analysed: AnalysedAction, limits: Limits) -> dict[
         "mode": action.mode,
         "receipt_age_max_s": action.receipt_age_max_s,
         "depends_on": analysed.rules,
-        "sections": {name: _identity(scope, analysed, name) for name in analysed.sections},
+        "checked": analysed.checked,
+        "sections": {name: _identity(section) for name, section in analysed.sections.items()},
         "guards": [
             {"name": g.name, "message": g.message, "overridable": g.overridable, "final": g.final}
             for g in action.guards
         ],
     }
-    if any("clock" in sql_text.placeholders(section.sql) for section in analysed.sections.values()):
-        declared["reads_clock"] = True
+    reads_clock = any("clock" in sql_text.placeholders(section.sql) for section in analysed.sections.values())
+    if analysed.checked == list(analysed.sections) and not reads_clock:
+        declared["check_is_fresh"] = True
+    if written := [
+        name
+        for name, section in analysed.sections.items()
+        if scope.tables_behind(analysed.facts[section]) & analysed.written
+    ]:
+        declared["written"] = written
     if scope.project.has_siblings(action):
         declared["has_siblings"] = True
     if any("assert_locked" in facts.own_functions or facts.opaque for facts in analysed.facts.values()):
@@ -51,19 +59,12 @@ def declaration(scope: Scope, analysed: AnalysedAction, limits: Limits) -> dict[
     return declared
 
 
-def _identity(scope: Scope, analysed: AnalysedAction, name: str) -> dict[str, Any]:
-    section = analysed.sections[name]
-    facts = analysed.facts[section]
+def _identity(section: Statement) -> dict[str, Any]:
     text = " ".join(token.text for token in sql_text.tokens(section.sql))
-    identity: dict[str, Any] = {
+    return {
         "sql": hashlib.sha256(text.encode()).hexdigest()[:16],
         "params": [used for used in sql_text.placeholders(section.sql) if used != "clock"],
     }
-    if scope.tables_behind(facts) & analysed.written:
-        identity["written"] = True
-    if scope.needs([facts])["captured"]:
-        identity["mirrored"] = True
-    return identity
 
 
 def _json_of(analysed: AnalysedAction, placeholder: str) -> str:
@@ -99,9 +100,11 @@ def subjects_code(analysed: AnalysedAction) -> str:
 def locks_code(scope: Scope, analysed: AnalysedAction) -> str:
     locks = analysed.store.locks
     statements = [
-        f"_locked := _locked || {rows.locked_rows(lock.name, _sql(scope, lock))};" for lock in locks
+        f"_rows := {rows.row_hashes(_sql(scope, lock))};\n"
+        f"_locked := _locked || {rows.with_count(lock.name, '_rows')};"
+        for lock in locks
     ]
-    declarations = ["_locked text[] := '{}';", *_variables(analysed, locks)]
+    declarations = ["_rows text[]; _locked text[] := '{}';", *_variables(analysed, locks)]
     return plpgsql.block(declarations, [*statements, "RETURN _locked;"])
 
 

@@ -35,7 +35,10 @@ def analyse_context(scope: Scope, context: Context) -> dict[str, Facts]:
 
 
 def read_code(scope: Scope, context: Context, facts: Mapping[str, Facts], rules: Mapping[str, Rules]) -> str:
-    """`rules` holds, for each section, the comparisons that actions make of it."""
+    """`rules` holds, for each section, the comparisons that actions make of it.
+
+    If the caller lists sections in `_only`, the others are not read and are null.
+    """
     declarations = ["_rows jsonb; _truncated jsonb := '{}'; _digests jsonb := '{}';"]
     if any("clock" in sql_text.placeholders(section.sql) for section in context.sections.values()):
         declarations.append(_KEEP_CLOCK)
@@ -55,15 +58,14 @@ def read_code(scope: Scope, context: Context, facts: Mapping[str, Facts], rules:
             code = section_code(
                 scope.store, scope.project, section, sql, columns, row_json, target, scope.problems
             )
-            statements.append(code.statements)
+            reading = code.statements
             stamps[section.search.index] = code.stamp
         elif section.one:
-            statements.append(_one_row(section, rows.rows_json(sql, columns, 2), target))
+            reading = _one_row(section, rows.rows_json(sql, columns, 2), target)
         else:
             listed = rows.rows_json(sql, columns, section.rows_max + 1)
-            statements.append(
-                _many_rows(section, listed, rows.digests_json(sql, rules.get(name, ())), target)
-            )
+            reading = _many_rows(section, listed, rows.digests_json(sql, rules.get(name, ())), target)
+        statements.append(f"IF _only IS NULL OR _only ? {quote_text(name)} THEN {reading}\nEND IF;")
     parts = {
         "context": f"{quote_text(context.name)}::text",
         "params": "_params",

@@ -167,7 +167,7 @@ def _functions(
             {name: params.checking_code(owned) for name, owned in specs.items()},
         ),
         plpgsql.dispatcher(
-            "read(_name text, _params jsonb, _clock timestamptz, _vectors jsonb, _served jsonb)"
+            "read(_name text, _params jsonb, _clock timestamptz, _vectors jsonb, _served jsonb, _only jsonb)"
             " RETURNS jsonb",
             "STABLE",
             {n: contexts.read_code(scope, c, facts[n], rules[n]) for n, c in scope.project.contexts.items()},

@@ -58,8 +58,8 @@ RETURN {json_object((name, _value(name, spec)) for name, spec in specs.items())}
 def _value(name: str, spec: Spec) -> str:
     key = quote_text(name)
     checked = f"onemoment.param({json_constant(spec)}, _given -> {key}, _bound -> {key})"
-    if spec["type"] != "bigint" or spec.keys() != {"name", "type", "max_length"}:
+    if spec["type"] not in ("bigint", "numeric") or spec.keys() != {"name", "type", "max_length"}:
         return checked
-    # A plain id is the commonest parameter, and is already canonical.
+    # A plain whole number is the commonest parameter, and is already canonical.
     is_plain = f"NOT _bound ? {key} AND _given ->> {key} ~ '^[1-9][0-9]{{0,17}}$'"
     return f"CASE WHEN {is_plain} THEN to_jsonb(_given ->> {key}) ELSE {checked} END"

@@ -31,16 +31,22 @@ def json_object(pairs: Iterable[tuple[str, str]]) -> str:
     )
 
 
-def row_json(columns: Sequence[Column], alias: str = "_row") -> str:
-    return json_object(
+def _exact_values(columns: Sequence[Column], alias: str) -> list[tuple[str, str]]:
+    return [
         (name, f"{alias}.{quote_name(name)}" + (f"::{_AS_TEXT[type]}" if type in _AS_TEXT else ""))
         for name, type in shown(columns)
-    )
+    ]
+
+
+def row_json(columns: Sequence[Column], alias: str = "_row") -> str:
+    return json_object(_exact_values(columns, alias))
 
 
 def rows_json(sql: str, columns: Sequence[Column], limit: int | None) -> str:
-    limited = f"SELECT * FROM ({sql}\n) _row LIMIT {limit}" if limit else sql
-    return f"(SELECT coalesce(jsonb_agg({row_json(columns)}), '[]') FROM ({limited}\n) _row)"
+    # Not jsonb_agg: an aggregate is slow to start, and would encode each row twice.
+    values = ", ".join(f"{value} AS {quote_name(name)}" for name, value in _exact_values(columns, "_row"))
+    listed = f"SELECT _shown.*::record FROM (SELECT {values} FROM ({sql}\n) _row) _shown"
+    return f"to_jsonb(ARRAY({listed} LIMIT {limit or 'ALL'}))"
 
 
 def effect_json(sql: str, columns: Sequence[Column], one: bool) -> str:
@@ -72,4 +78,13 @@ def digests_json(sql: str, rules: Iterable[dict[str, Any]]) -> str:
 
 def locked_rows(name: str, sql: str) -> str:
     """Takes the locks, and gives a text array that grows if a later run locks anything more."""
-    return f"(SELECT array_agg(md5(_row::text)) || ({quote_text(name)} || count(*)) FROM ({sql}\n) _row)"
+    return f"(SELECT {with_count(name, '_rows')} FROM (SELECT {row_hashes(sql)} AS _rows OFFSET 0) _locked)"
+
+
+def row_hashes(sql: str) -> str:
+    return f"ARRAY(SELECT md5(_row.*::text) FROM ({sql}\n) _row)"
+
+
+def with_count(name: str, hashes: str) -> str:
+    """Equal rows have one hash, so their number is part of what was locked."""
+    return f"{hashes} || ({quote_text(name)} || cardinality({hashes}))"

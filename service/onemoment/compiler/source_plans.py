@@ -31,6 +31,7 @@ class SourcePlan:
     source: Source
     types: Mapping[str, str]
     sections: Mapping[str, Section]  # All of the action's, whether or not the source can read them.
+    checked: Sequence[str]  # Those that it depends on or takes values from.
     locks: Query
     check: Query  # One statement, so one snapshot: gives {parts, guards, effect}.
     after: Query  # The parts of the sections that the writes may have changed.
@@ -78,6 +79,7 @@ def plan_for(
         source=source,
         types=types,
         sections=analysed.sections,
+        checked=analysed.checked,
         # The clock is read in an outer query, so only after the locks are held.
         locks=query(
             f"SELECT _rows, clock_timestamp()::text FROM (SELECT {locked} AS _rows OFFSET 0) _locked"
@@ -114,8 +116,11 @@ def _checked_at_source(
         # One that reads no table may still use a section's value, which the source gives anew.
         return not facts.own_functions and all(schema == analysed.source_name for schema, _ in facts.tables)
 
+    def matters(section: Section) -> bool:
+        return section.name in analysed.checked or bool(analysed.facts[section].tables & analysed.written)
+
     return (
-        [s for s in analysed.sections.values() if not s.search and reads_only_source(s)],
+        [s for s in analysed.sections.values() if not s.search and matters(s) and reads_only_source(s)],
         list(filter(reads_only_source, analysed.action.guards)),
         list(filter(reads_only_source, analysed.action.effects)),
     )

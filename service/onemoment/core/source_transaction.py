@@ -1,6 +1,6 @@
 """One intent's transaction at a source: marker, locks, second check, writes."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import psycopg
@@ -139,12 +139,7 @@ class SourceWork:
         """
 
         def changed_in(parts: Json) -> set[str]:
-            view = self._with_parts(self._view, parts)
-            return {
-                name
-                for name in parts
-                if any(view[key].get(name) != self._view[key].get(name) for key in _PART)
-            }
+            return _differing(parts, self._view, self._with_parts(self._view, parts))
 
         after = await self._json(self._plan.after)
         if not (own := changed_in(after)):
@@ -164,7 +159,7 @@ class SourceWork:
             used = self._arguments(self._plan.check)
             found = await self._json(self._plan.check)
             self._view = self._with_parts(self._view, found["parts"])
-            for name in found["parts"]:
+            for name in self._plan.checked:
                 if self._view["sections"][name] is None and not self._plan.sections[name].optional:
                     message = f'Section "{name}" no longer has a row.'
                     raise _Refused(refusal={"kind": "changed", "code": "not_found", "message": message})
@@ -180,7 +175,8 @@ class SourceWork:
 
     async def _refuse_if_due(self, found: Json) -> None:
         effect = self._intent["effect"] and self._intent["effect"] | found["effect"]
-        is_as_checked = self._view == self._intent["view"] and effect == self._intent["effect"]
+        moved = _differing(self._plan.checked, self._view, self._intent["view"])
+        is_as_checked = not moved and effect == self._intent["effect"]
         if is_as_checked and all(verdict is True for verdict in found["guards"].values()):
             return
         shown = {"view": self._view, "guards": found["guards"], "effect": effect}
@@ -192,7 +188,7 @@ class SourceWork:
         return set(locked), clock
 
     def _with_parts(self, view: Json, parts: Json) -> Json:
-        view = {key: dict(value) for key, value in view.items()}
+        view = {key: dict(view[key]) for key in _PART}
         for name, part in parts.items():
             section = self._plan.sections[name]
             view["sections"][name] = (
@@ -225,6 +221,10 @@ class SourceWork:
     async def _json(self, query: Query) -> Json:
         value: Json = exact_json.loads((await (await self._execute(query)).fetchall())[0][0])
         return value
+
+
+def _differing(sections: Iterable[str], one: Json, other: Json) -> set[str]:
+    return {name for name in sections if any(one[key].get(name) != other[key].get(name) for key in _PART)}
 
 
 def _as_argument(value: Any, type: str) -> Any:
