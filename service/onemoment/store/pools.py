@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import psycopg
+from psycopg import pq
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from onemoment import exact_json
@@ -18,6 +19,7 @@ from onemoment.store.one_value import fetch_value
 
 Connection = psycopg.AsyncConnection[Any]
 _PROBE_AFTER_S = 1.0
+_WARM_S = 10
 _SET_ALL = "SELECT set_config(key, value, %s) FROM jsonb_each_text(%s)"
 
 
@@ -46,7 +48,8 @@ class Pool:
     A direct connection takes them once. Behind a pooler such as PgBouncer a session is not ours to
     change, so each call takes them for its own transaction.
 
-    A pool for `calls_only` prepares its calls. Elsewhere a cursor's rollback would discard them.
+    A pool for `calls_only` prepares its calls, which a cursor's rollback would discard. It also reuses the
+    connection freed last, whose backend is still in the processor's caches; psycopg would take turns.
     """
 
     def __init__(
@@ -71,6 +74,9 @@ class Pool:
             **settings,
         }
         self._answered_at = 0.0
+        self._warm: list[Connection] = []  # Empty while anyone waits.
+        self._waiting = 0
+        self._cool_at = time.monotonic() + _WARM_S
         self.connections: AsyncConnectionPool[Connection] = AsyncConnectionPool(
             url,
             kwargs={
@@ -98,14 +104,42 @@ class Pool:
     async def _take(self) -> Connection:
         deadline = time.monotonic() + self._limits.pool_timeout_ms / 1000
         while (left_s := deadline - time.monotonic()) > 0:
+            if self._warm:
+                return self._warm.pop()
             # Waiting again means going to the back of the queue, so only a silent pool is given up on early.
             is_busy = time.monotonic() - self._answered_at < _PROBE_AFTER_S
-            with contextlib.suppress(PoolTimeout):
-                return await self.connections.getconn(left_s if is_busy else min(left_s, _PROBE_AFTER_S))
+            self._waiting += 1
+            try:
+                with contextlib.suppress(PoolTimeout):
+                    return await self.connections.getconn(left_s if is_busy else min(left_s, _PROBE_AFTER_S))
+            finally:
+                self._waiting -= 1
             if time.monotonic() - self._answered_at > _PROBE_AFTER_S:
                 await (await psycopg.AsyncConnection.connect(self._url, connect_timeout=5)).close()
                 self._answered_at = time.monotonic()
         raise OnemomentError("overloaded", "No connection to the store came free.", "Try again.", status=503)
+
+    async def _give_back(self, connection: Connection) -> None:
+        if connection.broken:
+            self._answered_at = 0.0
+        is_sound = connection.pgconn.transaction_status == pq.TransactionStatus.IDLE
+        if not (self._calls_only and is_sound) or self._waiting:
+            await self.connections.putconn(connection)
+            return
+        self._warm.append(connection)
+        if time.monotonic() > self._cool_at:
+            await self._cool()
+
+    async def _cool(self) -> None:
+        """Let the pool see them now and then, so that it can retire the old and the spare."""
+        self._cool_at = time.monotonic() + _WARM_S
+        while self._warm:
+            await self.connections.putconn(self._warm.pop())
+
+    async def close(self) -> None:
+        self._calls_only = False  # A call that is still running hands its connection to the closed pool.
+        await self._cool()
+        await self.connections.close()
 
     @contextlib.asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
@@ -114,9 +148,7 @@ class Pool:
             try:
                 yield connection
             finally:
-                if connection.broken:
-                    self._answered_at = 0.0
-                await self.connections.putconn(connection)
+                await self._give_back(connection)
         except psycopg.Error as error:
             raise store_error(error) from error
 
@@ -178,6 +210,4 @@ class Store:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.gather(
-            *(pool.connections.close() for pool in (self.contexts, self.actions, self._general))
-        )
+        await asyncio.gather(*(pool.close() for pool in (self.contexts, self.actions, self._general)))
