@@ -6,7 +6,8 @@ from typing import Protocol
 
 from onemoment.store.pools import Store
 
-_TICKET_POLL_S = 0.025
+_TICKET_POLL_S = 0.01
+_TICKET_POLL_IDLE_S = 0.1
 _WANTED = """
 SELECT last_value FROM onemoment.barrier_requests
 WHERE is_called
@@ -39,11 +40,14 @@ class CatchUp:
 
     async def serve_tickets(self, store: Store, source: str) -> None:
         """Cross barriers for callers in SQL, who cannot. Each barrier is sent after its ticket was read."""
+        pause_s = _TICKET_POLL_IDLE_S
         while True:
             async with store.connection() as connection:
                 wanted = await (await connection.execute(_WANTED, [source])).fetchone()
             if wanted and not await self.behind([source]):
                 async with store.connection() as connection:
                     await connection.execute(_SERVED, [source, wanted[0]])
+                pause_s = _TICKET_POLL_S
             else:
-                await asyncio.sleep(_TICKET_POLL_S)
+                await asyncio.sleep(pause_s)
+                pause_s = min(pause_s * 1.02, _TICKET_POLL_IDLE_S)  # Most stores have no such callers.
