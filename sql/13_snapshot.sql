@@ -29,10 +29,9 @@ DECLARE
     _taken timestamptz;
 BEGIN
     FOR _n IN 0 .. jsonb_array_length(_needs -> 'captured') - 1 LOOP
-        _source := _needs -> 'captured' ->> _n;
         -- The watermark is a row in this snapshot. pg_last_committed_xact() would move under us.
-        SELECT commit_time, position, problem INTO _at, _position, _problem
-        FROM onemoment.watermarks WHERE source = _source;
+        SELECT source, commit_time, position, problem INTO _source, _at, _position, _problem
+        FROM onemoment.watermarks WHERE source = _needs -> 'captured' ->> _n;
         CONTINUE WHEN NOT FOUND;
         _as_of := least(_as_of, _at);
         _sources := _sources || jsonb_build_object(_source, jsonb_strip_nulls(jsonb_build_object(

@@ -106,8 +106,6 @@ BEGIN
         RETURN _changes;
     END IF;
     FOR _section, _rule IN SELECT key, value FROM jsonb_each(_rules) LOOP
-        CONTINUE WHEN _before #> ARRAY['sections', _section] = _after #> ARRAY['sections', _section]
-            AND _before -> 'digests' = _after -> 'digests';
         _expected := onemoment.part(_before, _section);
         _found := onemoment.part_changes(_section, _rule, _expected, onemoment.part(_after, _section));
         IF _found <> '[]' AND _own <> '[]' THEN

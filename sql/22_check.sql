@@ -41,7 +41,7 @@ DECLARE
     _snapshot jsonb := onemoment.snapshot(_receipt.reads, _declared, _receipt.clock, NULL, _declared -> 'checked');
     _seen jsonb := onemoment.view_of(_receipt.reads);
     _view jsonb;
-    _changes jsonb;
+    _changes jsonb := '[]';
     _check jsonb;
     _refusal jsonb;
 BEGIN
@@ -52,7 +52,11 @@ BEGIN
             'refusal', onemoment.refusal('changed', 'not_found', _snapshot ->> 'missing'));
     END IF;
     _view := onemoment.view_of(_snapshot -> 'reads');
-    _changes := onemoment.changes(_declared -> 'depends_on', _seen, _view);
+    -- Most often nothing has changed, and one comparison says so.
+    IF ((_seen -> 'sections') || (_declared -> 'unchecked') = _view -> 'sections'
+        AND _seen -> 'digests' = _view -> 'digests') IS NOT true THEN
+        _changes := onemoment.changes(_declared -> 'depends_on', _seen, _view);
+    END IF;
     IF _changes <> '[]' THEN
         _changes := onemoment.changes(
             _declared -> 'depends_on', _seen, _view, onemoment.own_steps(_declared, _values, _action, _receipt));

@@ -28,6 +28,7 @@ def declaration(scope: Scope, analysed: AnalysedAction, limits: Limits) -> dict[
         "receipt_age_max_s": action.receipt_age_max_s,
         "depends_on": analysed.rules,
         "checked": analysed.checked,
+        "unchecked": {name: None for name in analysed.sections if name not in analysed.checked},
         "sections": {name: _identity(section) for name, section in analysed.sections.items()},
         "guards": [
             {"name": g.name, "message": g.message, "overridable": g.overridable, "final": g.final}
