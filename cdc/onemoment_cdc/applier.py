@@ -92,25 +92,25 @@ class Applier:
         else:
             self._taking = self._batches if position > self._copied_at else self._not_copied
 
-    def insert(self, table: str, row: Row) -> None:
+    def insert(self, table: str, row: Row, size: int) -> None:
         if batch := self._taking.get(table):
             batch.insert(row)
-            self._count(row)
+            self._count(size)
 
-    def update(self, table: str, old: Row | None, row: Row) -> None:
+    def update(self, table: str, old: Row | None, row: Row, size: int) -> None:
         if batch := self._taking.get(table):
             batch.update(old, row)
-            self._count(row if old is None else row + old)
+            self._count(size)
 
-    def delete(self, table: str, old: Row) -> None:
+    def delete(self, table: str, old: Row, size: int) -> None:
         if batch := self._taking.get(table):
             batch.delete(old)
-            self._count(old)
+            self._count(size)
 
     def truncate(self, table: str) -> None:
         if batch := self._taking.get(table):
             batch.truncate()
-            self._count([])
+            self._count(0)
 
     def distrust(self, table: str, cause: str) -> None:
         if table in self._taking:
@@ -178,8 +178,8 @@ class Applier:
                 self.settle()
                 stopped()
 
-    def _count(self, row: Row) -> None:
-        self._bytes += ROW_OVERHEAD_BYTES + len(row) * 8 + sum(map(len, filter(None, row)))  # type: ignore[arg-type]
+    def _count(self, size: int) -> None:
+        self._bytes += ROW_OVERHEAD_BYTES + size
         if self._bytes >= BATCH_BYTES_MAX:
             self._spilled = True
             self._send(self._drain())

@@ -26,18 +26,19 @@ class Sink(Protocol):
     """Takes whole source transactions in commit order, and ignores those that it has applied before.
 
     `table` is a mirror's name. An `old` row needs only the key's values, or all of them if there is no key.
+    `size` is about the bytes that the change's values take.
     Any call may block for as long as the store takes.
     """
 
     def begin(self, position: int, commit_time_us: int) -> None:
         """`position` is the commit's. The time is the source's, in microseconds since 1970."""
 
-    def insert(self, table: str, row: Row) -> None: ...
+    def insert(self, table: str, row: Row, size: int) -> None: ...
 
-    def update(self, table: str, old: Row | None, row: Row) -> None:
+    def update(self, table: str, old: Row | None, row: Row, size: int) -> None:
         """`old` may be None if the key did not change."""
 
-    def delete(self, table: str, old: Row) -> None: ...
+    def delete(self, table: str, old: Row, size: int) -> None: ...
 
     def truncate(self, table: str) -> None: ...
 

@@ -53,7 +53,8 @@ class Recorder:
         return False
 
     def __getattr__(self, kind):
-        return lambda *change: self.transactions[-1][1].append((kind, *change))
+        end = -1 if kind in ("insert", "update", "delete") else None  # Leaves out the size.
+        return lambda *change: self.transactions[-1][1].append((kind, *change[:end]))
 
 
 class Broker:

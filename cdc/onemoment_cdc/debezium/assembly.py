@@ -214,12 +214,13 @@ def _with_key_changes(changes: Iterable[tuple[tuple[int, int], Change]]) -> Iter
 
 
 def _apply(sink: Sink, change: Change) -> None:
+    size = sum(8 + len(value or "") for row in (change.old, change.row) for value in row or ())
     if change.op == "c" and change.row is not None:
-        sink.insert(change.table, change.row)
+        sink.insert(change.table, change.row, size)
     elif change.op == "u" and change.row is not None:
-        sink.update(change.table, change.old, change.row)
+        sink.update(change.table, change.old, change.row, size)
     elif change.op == "d" and change.old is not None:
-        sink.delete(change.table, change.old)
+        sink.delete(change.table, change.old, size)
     elif change.op == "t":
         sink.truncate(change.table)
     else:

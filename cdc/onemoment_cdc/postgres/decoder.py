@@ -1,5 +1,6 @@
 """Turns the messages of logical replication (pgoutput, version 1) into calls on a sink. Does no I/O."""
 
+import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ _NEW_ROW, _TEXT, _NULL = b"Ntn"
 _uint16 = struct.Struct("!H").unpack_from
 _uint32 = struct.Struct("!I").unpack_from
 _uint64 = struct.Struct("!Q").unpack_from
+_split_short_values = re.compile("t\0\0\0.", re.DOTALL).split
 _position_and_time = struct.Struct("!Qq").unpack_from
 
 
@@ -55,18 +57,20 @@ class Decoder:
                 if relation.misfit:
                     sink.distrust(relation.table, relation.misfit)
                 elif message[_BODY + 4] == _NEW_ROW:
-                    row = relation.row(_last_values(message, _BODY + 7, relation.width))
+                    row = _last_values(message, _BODY + 7, relation.width)
+                    if relation.places is not None:
+                        row = relation.row(row)
                     if kind == _INSERT:
-                        sink.insert(relation.table, row)
+                        sink.insert(relation.table, row, len(message))
                     else:
-                        sink.update(relation.table, None, row)
+                        sink.update(relation.table, None, row, len(message))
                 else:
                     old, end = _values(message, _BODY + 7, relation.width)
                     if kind == _DELETE:
-                        sink.delete(relation.table, relation.row(old))
+                        sink.delete(relation.table, relation.row(old), len(message))
                     else:
                         row = _last_values(message, end + 3, relation.width)
-                        sink.update(relation.table, relation.row(old), relation.row(row))
+                        sink.update(relation.table, relation.row(old), relation.row(row), len(message))
             elif kind == _BEGIN:
                 # Only the start of the commit record is known yet. One byte on sorts as its end does.
                 start, time_us = _position_and_time(message, _BODY)
@@ -109,7 +113,7 @@ def _last_values(message: bytes, at: int, width: int) -> Row:
     """
     if message.count(b"t\0\0\0", at) == width:
         try:
-            return [part[1:] for part in message[at + 4 :].decode().split("t\0\0\0")]
+            return _split_short_values(message[at + 5 :].decode())
         except UnicodeDecodeError:  # A length from 128 to 255.
             pass
     return _values(message, at, width)[0]

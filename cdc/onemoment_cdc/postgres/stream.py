@@ -67,7 +67,7 @@ class ReplicationStream:
         with self._lock:
             size, message = next_message(1)
             while size > 0:
-                messages.append(bytes(message))
+                messages.append(message.tobytes())
                 size, message = next_message(1)
             if size < 0:
                 ended = next_result(self._connection)
