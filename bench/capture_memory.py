@@ -1,27 +1,21 @@
 """Peak memory of the capturing process during a large first copy and one large transaction."""
 
 import time
-from pathlib import Path
 
-from bench.capture_peers import SCHEMA, Onemoment, mark, payments, until_marked
+from bench.backlogs import payments
+from bench.capture_peers import ACCOUNTS, SCHEMA, Onemoment, mark, until_marked
+from bench.load import peak_mb
 from bench.report import main
 from tests.support.postgres import Databases, scratch_server, value
 from tests.support.postgres import run as run_sql
-
-
-def peak_mb(pid):
-    [line] = [
-        line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("VmHWM")
-    ]
-    return round(int(line.split()[1]) / 1024)
 
 
 def run(quick: bool) -> dict:
     copied, changed = (500_000, 100_000) if quick else (10_000_000, 2_000_000)
     with scratch_server(max_wal_size="2GB", autovacuum="off") as server, Databases(server) as databases:
         source_url = databases.empty()
-        run_sql(source_url, f"{SCHEMA}; {payments(1, copied)}")
-        follower = Onemoment(source_url, databases, indexes=())
+        run_sql(source_url, f"{SCHEMA}; {payments(1, copied, ACCOUNTS)}")
+        follower = Onemoment(source_url, databases)
         with follower.capture:
             started = time.perf_counter()
             follower.until_copied()

@@ -2,15 +2,19 @@
 
 import contextlib
 import time
+from pathlib import Path
+from typing import NamedTuple
 
 import psycopg
 from psycopg import sql
 
+from bench.backlogs import payments
 from onemoment_cdc import Capture, SourceSpec, TableSpec, create_mirror_tables
 from tests.support.postgres import Databases, run, scratch_server, value
 from tests.support.waiting import until
 
-DURABLE = {"fsync": "on", "shared_buffers": "256MB", "max_wal_size": "4GB", "autovacuum": "off"}
+# No checkpoint falls in a run: each makes the next write of every page log all of it, whoever writes.
+DURABLE = {"fsync": "on", "max_wal_size": "24GB", "checkpoint_timeout": "1d", "autovacuum": "off"}
 SCHEMA = """
 CREATE SCHEMA bank;
 CREATE TABLE bank.accounts (
@@ -20,23 +24,24 @@ CREATE TABLE bank.transactions (
 CREATE TABLE bank.marks (id bigint PRIMARY KEY, at timestamptz);
 """
 TABLES = ("accounts", "transactions", "marks")
-INDEX = "transactions (account_id, created_at)"
+INDEX = "CREATE INDEX ON bank.transactions (account_id, created_at)"
 ACCOUNTS = 100_000
-FILL_ACCOUNTS = f"""
-INSERT INTO bank.accounts SELECT n, (n + 1) / 2, 'open', 5000, 0 FROM generate_series(1, {ACCOUNTS}) n
-"""
+PAYMENTS_AN_ACCOUNT = 20
+COPY_TIMEOUT_S = 3600
 
 
-def payments(first, last):
+def fill_accounts(accounts):
     return f"""
-        INSERT INTO bank.transactions
-        SELECT n, n::bigint * 7919 % {ACCOUNTS} + 1, n % 20000 * 0.01, 'merchant ' || n % 500, now()
-        FROM generate_series({first}, {last}) n"""
+        INSERT INTO bank.accounts
+        SELECT n, (n + 1) / 2, 'open', 5000, 0 FROM generate_series(1, {accounts}) n"""
 
 
 @contextlib.contextmanager
-def servers():
-    with scratch_server(**DURABLE) as source, scratch_server(**DURABLE) as store:
+def servers(store_buffers="256MB"):
+    with (
+        scratch_server(**DURABLE, shared_buffers="512MB") as source,
+        scratch_server(**DURABLE, shared_buffers=store_buffers, maintenance_work_mem="512MB") as store,
+    ):
         # The launcher would otherwise wait 5 s before starting a subscription's worker again.
         run(store.url(), "ALTER SYSTEM SET wal_retrieve_retry_interval = '20ms'")
         run(store.url(), "SELECT pg_reload_conf()")
@@ -46,10 +51,9 @@ def servers():
 class Onemoment:
     name = "onemoment"
 
-    def __init__(self, source_url, stores, indexes=(INDEX,)):
+    def __init__(self, source_url, stores):
         self.url = stores.store()
-        tables = tuple(TableSpec("bank", table) for table in TABLES)
-        self.spec = SourceSpec("bank", source_url, tables, indexes=indexes)
+        self.spec = SourceSpec("bank", source_url, tuple(TableSpec("bank", table) for table in TABLES))
         with psycopg.connect(self.url) as store:
             create_mirror_tables(self.spec, store)
         self.capture = Capture(self.spec, self.url)
@@ -60,7 +64,7 @@ class Onemoment:
     def until_copied(self):
         with psycopg.connect(self.url, autocommit=True) as store:
             ready = "SELECT bool_and(ready) FROM onemoment.mirrors"
-            until(lambda: store.execute(ready).fetchone()[0], "the first copy", 600)
+            until(lambda: store.execute(ready).fetchone()[0], "the first copy", COPY_TIMEOUT_S)
 
     def stop(self):
         self.capture.stop()
@@ -75,7 +79,7 @@ class Subscription:
 
     def __init__(self, source_url, stores):
         self.url = stores.empty()
-        run(self.url, f"{SCHEMA}; CREATE INDEX ON bank.{INDEX}")
+        run(self.url, SCHEMA)
         run(source_url, "CREATE PUBLICATION peer FOR TABLES IN SCHEMA bank")
         create = "CREATE SUBSCRIPTION peer CONNECTION {} PUBLICATION peer WITH (enabled = false)"
         run(self.url, sql.SQL(create).format(source_url))
@@ -86,7 +90,7 @@ class Subscription:
     def until_copied(self):
         with psycopg.connect(self.url, autocommit=True) as store:
             ready = "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel"
-            until(lambda: store.execute(ready).fetchone()[0], "the first copy", 600)
+            until(lambda: store.execute(ready).fetchone()[0], "the first copy", COPY_TIMEOUT_S)
 
     def stop(self):
         run(self.url, "ALTER SUBSCRIPTION peer DISABLE")
@@ -99,23 +103,40 @@ class Subscription:
         run(self.url, "DROP SUBSCRIPTION peer")
 
 
+class Followed(NamedTuple):
+    accounts: int
+    source_url: str
+    programs: Path
+    followers: list
+
+
 @contextlib.contextmanager
-def both_followers():
-    """The source's URL and both followers, caught up and stopped."""
-    with servers() as (source, store), Databases(source) as sources, Databases(store) as stores:
+def followed(scale):
+    """A source of the design's data at that scale, and both followers, caught up and stopped."""
+    accounts = int(ACCOUNTS * scale)
+    with (
+        servers(f"{int(400 * scale) + 512}MB") as (source, store),
+        Databases(source) as sources,
+        Databases(store) as stores,
+        contextlib.ExitStack() as stack,
+    ):
         source_url = sources.empty()
-        run(source_url, f"{SCHEMA}; {FILL_ACCOUNTS}; ANALYZE")
-        with contextlib.ExitStack() as stack:
-            followers = [
-                stack.enter_context(contextlib.closing(kind(source_url, stores)))
-                for kind in (Onemoment, Subscription)
-            ]
-            for follower in followers:
-                follower.start()
-                follower.until_copied()
-                follower.stop()
-                run(follower.url, "ANALYZE")
-            yield source_url, source.bin, followers
+        history = payments(1, accounts * PAYMENTS_AN_ACCOUNT, accounts)
+        run(source_url, f"{SCHEMA}; {fill_accounts(accounts)}; {history}; ANALYZE")
+        followers = [
+            stack.enter_context(contextlib.closing(kind(source_url, stores)))
+            for kind in (Onemoment, Subscription)
+        ]
+        for follower in followers:
+            follower.start()
+        for follower in followers:
+            follower.until_copied()
+            follower.stop()
+        for url in (source_url, store.url()):
+            run(url, "CHECKPOINT")
+        for follower in followers:
+            run(follower.url, f"{INDEX}; ANALYZE")
+        yield Followed(accounts, source_url, source.bin, followers)
 
 
 def mark(source_url):

@@ -11,20 +11,20 @@ OURS, PEER = "#2563eb", "#9ca3af"
 
 
 def panels() -> list[tuple[str, dict[str, float]]]:
-    service = json.loads((RESULTS / "service.json").read_text())["1x"]
+    service = json.loads((RESULTS / "service.json").read_text())
     capture = json.loads((RESULTS / "capture.json").read_text())
 
     def of_service(work: str, figure: str) -> dict[str, float]:
-        return {name: figures[figure] for name, figures in service[work].items()}
+        return {name: figures[figure] for name, figures in service[work]["1x"].items()}
 
-    inserts = next(iter(capture["throughput"].values()))
+    inserts = next(iter(capture["throughput"].values()))["1x"]
     return [
         ("Context from SQL, p50 ms (less is better)", of_service("context from SQL", "p50_ms")),
         ("Contexts over HTTP a second", of_service("context over HTTP, 16 client(s)", "per_s")),
         ("Context and action a second", of_service("context and action over HTTP, 16 client(s)", "per_s")),
         (
             "Inserted rows captured a second",
-            {name: inserts[f"{name}_rows_per_s"] for name in ("onemoment", "subscription")},
+            {name: figures["rows_per_s"] for name, figures in inserts.items()},
         ),
     ]
 

@@ -8,60 +8,28 @@ import contextlib
 import dataclasses
 import statistics
 import time
-from pathlib import Path
 
 import psutil
 import psycopg
 
-from bench.capture_peers import (
-    ACCOUNTS,
-    FILL_ACCOUNTS,
-    SCHEMA,
-    Onemoment,
-    mark,
-    payments,
-    servers,
-    until_marked,
-)
+from bench.backlogs import assert_arrived, backlogs, next_payment
+from bench.capture_peers import ACCOUNTS, INDEX, SCHEMA, Onemoment, fill_accounts, mark, servers, until_marked
+from bench.load import peak_mb
 from bench.report import main
 from onemoment_cdc import Barriers, Capture
 from tests.support.postgres import Databases
 from tests.support.postgres import run as run_sql
 
 READERS = ("pgoutput", "debezium")
-CHECKSUM = """
-SELECT (SELECT sum(hashtext(a::text)) FROM bank.accounts a),
-       (SELECT sum(hashtext(t::text)) FROM bank.transactions t)
-"""
 
 
-def loop(times, body):
-    each = f"FOR i IN 0..{times - 1} LOOP {body}; COMMIT; END LOOP"
-    return f"DO $$ BEGIN SET synchronous_commit = off; {each}; END $$"
-
-
-def backlogs(rows):
-    """Each is a name, the rows that it changes and its SQL."""
-
-    def inserts(first):
-        return loop(rows // 100, payments(f"{first} + i * 100", f"{first} + i * 100 + 99"))
-
-    update = "UPDATE bank.accounts SET balance = balance + 1 WHERE id"
-    payment = f"{update} = i % {ACCOUNTS} + 1; {payments(f'{2 * rows} + i', f'{2 * rows} + i')}"
-    return [
-        ("warm-up", rows, inserts(0)),
-        ("inserts, 100 a commit", rows, inserts(rows)),
-        ("1 insert and 1 update a commit", rows // 2, loop(rows // 4, payment)),
-        ("one large update", min(rows, ACCOUNTS), f"{update} <= {rows}"),
-    ]
-
-
-def drain_s(source_url, followers, statement):
+def drain_s(source_url, followers, backlog):
     with contextlib.ExitStack() as stack:
         locks = {reader: stack.enter_context(psycopg.connect(followers[reader].url)) for reader in READERS}
         for lock in locks.values():
             lock.execute("SELECT FROM onemoment.watermarks FOR UPDATE")
-        run_sql(source_url, statement)
+        first_payment = next_payment(source_url)
+        run_sql(source_url, backlog.sql(first_payment))
         last = mark(source_url)
         time.sleep(1)  # Both fill their bounded buffers and go quiet.
         seconds = {}
@@ -69,7 +37,7 @@ def drain_s(source_url, followers, statement):
             started = time.perf_counter()
             lock.rollback()
             seconds[reader] = until_marked(followers[reader].url, last) - started
-            assert run_sql(followers[reader].url, CHECKSUM) == run_sql(source_url, CHECKSUM)
+            assert_arrived(source_url, followers[reader].url, first_payment)
     return seconds
 
 
@@ -83,35 +51,31 @@ async def barrier_ms(follower, times):
     return round(statistics.median(taken) * 1000, 1)
 
 
-def peak_mb(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return round(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
-
-
 def run(quick: bool) -> dict:
     results = {"rows_per_s": {}, "barrier_median_ms": {}, "peak_mb": {}}
     with servers() as (source, store), Databases(source) as sources, Databases(store) as stores:
         source_url = sources.empty()
-        run_sql(source_url, f"{SCHEMA}; {FILL_ACCOUNTS}; ANALYZE")
+        run_sql(source_url, f"{SCHEMA}; {fill_accounts(ACCOUNTS)}; ANALYZE")
         followers = {reader: Onemoment(source_url, stores) for reader in READERS}
         with contextlib.ExitStack() as stack:
             for reader, follower in followers.items():
                 follower.spec = dataclasses.replace(follower.spec, reader=reader)
                 follower.capture = stack.enter_context(Capture(follower.spec, follower.url))
                 follower.until_copied()
-            for name, rows, statement in backlogs(20_000 if quick else 100_000):
-                seconds = drain_s(source_url, followers, statement)
-                if name != "warm-up":
-                    rates = {reader: round(rows / taken) for reader, taken in seconds.items()}
-                    results["rows_per_s"][name] = rates | {
-                        "ratio": round(rates["pgoutput"] / rates["debezium"], 1)
-                    }
+                run_sql(follower.url, INDEX)
+            measured = backlogs(20_000 if quick else 100_000, ACCOUNTS)
+            drain_s(source_url, followers, measured[0])  # Warms up.
+            for backlog in measured:
+                seconds = drain_s(source_url, followers, backlog)
+                rates = {reader: round(backlog.rows / taken) for reader, taken in seconds.items()}
+                ratio = round(rates["pgoutput"] / rates["debezium"], 1)
+                results["rows_per_s"][backlog.name] = rates | {"ratio": ratio}
             for reader, follower in followers.items():
                 results["barrier_median_ms"][reader] = asyncio.run(barrier_ms(follower, 50 if quick else 200))
                 process = psutil.Process(follower.capture.pid)
-                results["peak_mb"][reader] = peak_mb(process)
+                results["peak_mb"][reader] = peak_mb(process.pid)
                 for engine in process.children():
-                    results["peak_mb"]["debezium's JVM"] = peak_mb(engine)
+                    results["peak_mb"]["debezium's JVM"] = peak_mb(engine.pid)
     return results
 
 

@@ -5,6 +5,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -55,6 +56,11 @@ def memory_mb(pid: int) -> int:
     """Resident memory of a process and its children."""
     process = psutil.Process(pid)
     return round(sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]) / 2**20)
+
+
+def peak_mb(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return round(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
 
 
 def drive(port: int, work: Work, clients: int, seconds: float) -> dict[str, Any]:

@@ -11,11 +11,11 @@ RESULTS = Path(__file__).parent / "results"
 
 def show(figures: dict[str, Any], indent: str = "") -> None:
     for name, value in figures.items():
-        if isinstance(value, dict) and "p50_ms" not in value:
+        if isinstance(value, dict) and not value.keys() & {"p50_ms", "rows_per_s", "median"}:
             print(f"{indent}{name}")
             show(value, indent + "  ")
         else:
-            print(f"{indent}{name:<32}{json.dumps(value)}")
+            print(f"{indent}{name:<31} {json.dumps(value)}")
 
 
 def main(name: str, run: Callable[[bool], dict[str, Any]]) -> None:

@@ -1,5 +1,6 @@
 """Contexts and actions beside bare SQL and a hand-written service, at one and ten times the data."""
 
+import collections
 import contextlib
 import itertools
 import os
@@ -8,11 +9,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import httpx2
 import psycopg
@@ -20,27 +20,24 @@ import psycopg
 from bench import data_set, load
 from bench.data_set import Bank
 from bench.report import main
+from bench.rounds import Contender, Figures, in_turns
 from onemoment.embedded.server import free_port
 from onemoment.project.sql_text import fill
+from tests.support.postgres import run as run_sql
 from tests.support.waiting import until
 
 CLIENTS = 16
-ROUNDS = 3
+PREWARM = """
+CREATE EXTENSION IF NOT EXISTS pg_prewarm;
+SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'bank'::regnamespace AND relkind IN ('r', 'i')
+"""
 CONTEXT = (
     "SELECT onemoment.get_decision_context('credit_limit', jsonb_build_object('account_id', {}::bigint))"
 )
 # As the service's own context connections have it.
 RECEIPTS_ASYNC = "-c synchronous_commit=off"
 
-Figures = dict[str, Any]
-
-
-def in_turns(measures: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:
-    """Each takes a turn in every round, so that noise falls on all. Keeps each one's median round."""
-    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(ROUNDS)]
-    return {
-        name: sorted((r[name] for r in rounds), key=lambda f: f["per_s"])[ROUNDS // 2] for name in measures
-    }
+Measures = dict[str, Callable[[], Figures]]
 
 
 def pgbench(bank: Bank, script: str, seconds: int) -> Figures:
@@ -62,7 +59,7 @@ def pgbench(bank: Bank, script: str, seconds: int) -> Figures:
     return load.percentiles([int(line.split()[2]) / 1e6 for line in lines]) | {"per_s": len(lines) // seconds}
 
 
-def from_sql(bank: Bank, seconds: int) -> dict[str, Figures]:
+def from_sql(bank: Bank, seconds: int) -> Measures:
     statements = [sql.replace(":clock", "now()") for sql in data_set.sections().values()]
     as_one = ", ".join(f"(SELECT jsonb_agg(r) FROM ({sql.rstrip(';')}) r)" for sql in statements)
     scripts = {
@@ -70,10 +67,10 @@ def from_sql(bank: Bank, seconds: int) -> dict[str, Figures]:
         "sections": "\n".join(statements),
         "sections as one JSON statement": f"SELECT {as_one};",
     }
-    return in_turns({name: partial(pgbench, bank, script, seconds) for name, script in scripts.items()})
+    return {name: partial(pgbench, bank, script, seconds) for name, script in scripts.items()}
 
 
-def from_psycopg(bank: Bank, seconds: int) -> dict[str, Figures]:
+def from_psycopg(bank: Bank, seconds: int) -> Measures:
     def timed(statements: list[str]) -> Figures:
         latencies, deadline = [], time.perf_counter() + seconds
         with psycopg.connect(bank.store_url, options=RECEIPTS_ASYNC, prepare_threshold=0) as connection:
@@ -87,9 +84,7 @@ def from_psycopg(bank: Bank, seconds: int) -> dict[str, Figures]:
         return load.percentiles(latencies) | {"per_s": len(latencies) // seconds}
 
     bare = [fill(sql, lambda name: f"%({name})s") for sql in data_set.sections().values()]
-    return in_turns(
-        {"onemoment": partial(timed, [CONTEXT.format("%(account_id)s")]), "sections": partial(timed, bare)}
-    )
+    return {"onemoment": partial(timed, [CONTEXT.format("%(account_id)s")]), "sections": partial(timed, bare)}
 
 
 @contextlib.contextmanager
@@ -119,7 +114,7 @@ def peer_service(bank: Bank) -> Iterator[tuple[int, int]]:
             process.terminate()
 
 
-def over_http(bank: Bank, seconds: int) -> Figures:
+def over_http(bank: Bank, peer_port: int, seconds: int) -> dict[str, Measures]:
     async def our_read(client: load.Client, chance: random.Random) -> str:
         await load.read_context(client, chance.randint(1, bank.accounts))
         return "read"
@@ -142,35 +137,35 @@ def over_http(bank: Bank, seconds: int) -> Figures:
         )
 
     works = {"context": (our_read, peer_read), "context and action": (our_action, peer_action)}
-    figures: Figures = {}
-    with peer_service(bank) as (peer_port, peer_pid):
-        for (name, (ours, theirs)), clients in itertools.product(works.items(), (CLIENTS, 1)):
-            figures[f"{name} over HTTP, {clients} client(s)"] = in_turns(
-                {
-                    "onemoment": partial(load.drive, bank.service.port, ours, clients, seconds),
-                    "hand-written": partial(load.drive, peer_port, theirs, clients, seconds),
-                }
-            )
-        pids = {"onemoment": bank.service.process.pid, "hand-written": peer_pid}
-        return figures | {"memory_mb": {name: load.memory_mb(pid) for name, pid in pids.items()}}
+    return {
+        f"{name} over HTTP, {clients} client(s)": {
+            "onemoment": partial(load.drive, bank.service.port, ours, clients, seconds),
+            "hand-written": partial(load.drive, peer_port, theirs, clients, seconds),
+        }
+        for (name, (ours, theirs)), clients in itertools.product(works.items(), (CLIENTS, 1))
+    }
 
 
 def run(quick: bool) -> Figures:
-    seconds, figures = (1 if quick else 3), {}
-    for scale in (0.1,) if quick else (1, 10):
-        with data_set.bank(scale) as bank:
-            with psycopg.connect(bank.store_url, autocommit=True) as store:
-                store.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
-                store.execute(
-                    "SELECT pg_prewarm(oid) FROM pg_class"
-                    " WHERE relnamespace = 'bank'::regnamespace AND relkind IN ('r', 'i')"
-                )
-            figures[f"{scale}x"] = {
+    seconds, rounds = (1, 1) if quick else (2, 9)
+    works: dict[str, dict[Contender, Callable[[], Figures]]] = collections.defaultdict(dict)
+    with contextlib.ExitStack() as stack:
+        for scale in (0.1,) if quick else (1, 10):
+            bank = stack.enter_context(data_set.bank(scale))
+            peer_port, peer_pid = stack.enter_context(peer_service(bank))
+            run_sql(bank.store_url, PREWARM)
+            for work, measures in {
                 "context from SQL": from_sql(bank, seconds),
                 "context from psycopg": from_psycopg(bank, seconds),
-                **over_http(bank, seconds),
-            }
-    return figures
+                **over_http(bank, peer_port, seconds),
+            }.items():
+                works[work] |= {(f"{scale}x", who): measure for who, measure in measures.items()}
+        figures = {
+            work: in_turns(measures, rounds, "per_s" if f"{CLIENTS} client" in work else "p50_ms")
+            for work, measures in works.items()
+        }
+        pids = {"onemoment": bank.service.process.pid, "hand-written": peer_pid}
+        return figures | {"memory_mb": {name: load.memory_mb(pid) for name, pid in pids.items()}}
 
 
 if __name__ == "__main__":
