@@ -22,10 +22,11 @@ CODE = """
 SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace::regnamespace::text LIKE 'onemoment%'
 UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE NOT tgisinternal ORDER BY 1
 """
-# What sql/ and the compiler had put there, and no longer replace.
+# What sql/, capture and the compiler had put there, and no longer replace.
 FIRST_REVISION = """
 UPDATE onemoment.alembic_version SET version_num = '0001';
 CREATE SCHEMA onemoment_project;
+CREATE FUNCTION onemoment.capture_settings() RETURNS int RETURN 1;
 CREATE FUNCTION onemoment.snapshot(jsonb, jsonb, timestamptz, jsonb) RETURNS int RETURN 1;
 CREATE FUNCTION onemoment.own_changes(jsonb, jsonb, jsonb, jsonb, boolean) RETURNS int RETURN 1;
 CREATE FUNCTION onemoment_project.read(text, jsonb, timestamptz, jsonb, jsonb) RETURNS int RETURN 1;

@@ -14,11 +14,12 @@ from onemoment_cdc.store.lease import Lease
 from onemoment_cdc.store.pipeline import Pipeline, Statement
 
 BATCH_BYTES_MAX = 1024 * 1024
+TRICKLE_BYTES_MAX = 32 * 1024  # Above this, a commit is made ready while the last one runs.
 ROW_OVERHEAD_BYTES = 200  # So that a batch of small rows is bounded too.
 
 _BEGIN = Statement(b"BEGIN ISOLATION LEVEL READ COMMITTED")
 _COMMIT = Statement(b"COMMIT")
-_ENTER = b"SELECT onemoment.capture_fence($1, $2), onemoment.capture_settings()"
+_FENCE = b"SELECT onemoment.capture_fence($1, $2)"
 _ADVANCE = b"SELECT onemoment.capture_advance($1, $2, $3, $4, $5)"
 
 
@@ -43,6 +44,11 @@ class Applier:
         self.stop: tuple[int, Callable[[], None]] | None = None  # Commit exactly there, then call that.
         self._pipeline = Pipeline(store, prepare=True)
         self._names = [lease.source.encode(), lease.holder.encode()]
+        if self._pipeline.keeps_session:
+            store.execute("SELECT onemoment.capture_settings(false)")
+            self._enter = Statement(_FENCE, self._names)
+        else:
+            self._enter = Statement(_FENCE + b", onemoment.capture_settings()", self._names)
         self._before_commit = before_commit
         self._after_commit = after_commit
         self._batches = {table.name: batch_for(lease.source, table) for table in tables}
@@ -61,8 +67,13 @@ class Applier:
         self._spilled = False
 
     @property
-    def is_waiting_for_store(self) -> bool:
-        return self._committing is not None
+    def is_busy(self) -> bool:
+        """True if `publish` has work to do without further input."""
+        return self._committing is not None or self._may_commit
+
+    @property
+    def _may_commit(self) -> bool:
+        return self._uncommitted and self.position >= self.commit_from
 
     @property
     def has_open_transaction(self) -> bool:
@@ -131,10 +142,13 @@ class Applier:
     def publish(self) -> None:
         """Between source transactions: start committing all that was received, or finish the last commit."""
         self._spilled = False
-        if not self._uncommitted or self.position < self.commit_from:
+        if not self._may_commit:
             if self._bytes >= BATCH_BYTES_MAX // 2:
                 self._send(self._drain())
             self.settle()
+            return
+        if self._committing is not None and self._bytes < TRICKLE_BYTES_MAX:
+            self.settle()  # What arrives meanwhile then joins the next commit, not the one after it.
             return
         self._before_commit()
         statements = self._drain()
@@ -174,6 +188,7 @@ class Applier:
             (at, stopped), self.stop = self.stop, None
             if self.position <= at:
                 self._advance(at, 0)
+                self.settle()
                 self.publish()
                 self.settle()
                 stopped()
@@ -192,7 +207,7 @@ class Applier:
     def _send(self, statements: list[Statement]) -> None:
         self.settle()
         if not self._in_store_transaction:
-            statements = [_BEGIN, Statement(_ENTER, self._names), *statements]
+            statements = [_BEGIN, self._enter, *statements]
             self._in_store_transaction = True
         if statements:
             self._pipeline.send(statements)

@@ -77,7 +77,7 @@ class Session:
             applier.commit_from = self._dialect.barrier()
         threading.Thread(target=self._beat, daemon=True).start()
         while self._lease.held.is_set() and not self._lease.lost.is_set():
-            self._reader.read(applier, 0 if applier.is_waiting_for_store else READ_TIMEOUT_S)
+            self._reader.read(applier, 0 if applier.is_busy else READ_TIMEOUT_S)
             applier.publish()
             if self._heartbeat_failure is not None:
                 raise self._heartbeat_failure

@@ -39,6 +39,10 @@ class Pipeline:
         self._prepared: dict[bytes, bytes] | None = {} if prepare and _is_direct(store) else None
         self._sent: Sequence[Statement] = ()
 
+    @property
+    def keeps_session(self) -> bool:
+        return self._prepared is not None
+
     def send(self, statements: Sequence[Statement]) -> None:
         assert not self._sent
         self._connection.enter_pipeline_mode()

@@ -15,13 +15,13 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION onemoment.capture_settings() RETURNS void
+CREATE OR REPLACE FUNCTION onemoment.capture_settings(_is_local boolean DEFAULT true) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM set_config('lc_monetary', 'C', true), set_config('array_nulls', 'on', true),
-            set_config('xmloption', 'content', true), set_config('extra_float_digits', '3', true),
-            set_config('statement_timeout', '0', true), set_config('jit', 'off', true),
-            set_config('idle_in_transaction_session_timeout', '0', true);
+    PERFORM set_config('lc_monetary', 'C', _is_local), set_config('array_nulls', 'on', _is_local),
+            set_config('xmloption', 'content', _is_local), set_config('extra_float_digits', '3', _is_local),
+            set_config('statement_timeout', '0', _is_local), set_config('jit', 'off', _is_local),
+            set_config('idle_in_transaction_session_timeout', '0', _is_local);
 END $$;
 
 -- A pooler can hide a failover from its clients, so the watermark must be the one that the leader left.
