@@ -32,19 +32,20 @@ INSERT INTO bank.transactions VALUES (nextval('ids'), :account, 12.50, 'merchant
 # Polls inside the store, so that the observer costs both followers the same and little. Each payment is timed
 # from just before its commit.
 OBSERVER = """
--- Held to the index: a scan of the table at each poll would take longer than what is measured.
-CREATE FUNCTION observe(seconds float8) RETURNS SETOF float8 LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+CREATE PROCEDURE observe(seconds float8, INOUT waits float8[] DEFAULT '{}') LANGUAGE plpgsql AS $$
 DECLARE
     ending timestamptz := clock_timestamp() + make_interval(secs => seconds);
     seen bigint := (SELECT max(id) FROM bank.transactions);
     arrived record;
 BEGIN
+    -- Held to the index: a scan of the table at each poll would take longer than what is measured.
+    SET enable_seqscan = off; SET enable_bitmapscan = off;
     WHILE clock_timestamp() < ending LOOP
         FOR arrived IN SELECT id, created_at FROM bank.transactions WHERE id > seen ORDER BY id LOOP
             seen := arrived.id;
-            RETURN NEXT extract(epoch FROM clock_timestamp() - arrived.created_at);
+            waits := array_append(waits, date_part('epoch', clock_timestamp() - arrived.created_at));
         END LOOP;
+        COMMIT;  -- One long snapshot would keep every updated row's old versions in the followers' way.
         PERFORM pg_sleep(0.001);
     END LOOP;
 END $$"""
@@ -112,9 +113,17 @@ def visible_after(bank, follower, seconds):
         command = [*load, "-T", str(seconds + 1), "-f", script.name, bank.source_url]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL):
             time.sleep(0.5)
-            waits = [wait for (wait,) in run_sql(follower.url, f"SELECT observe({seconds})")]
+            waits = value(follower.url, f"CALL observe({seconds})")
     stop_settled(bank.source_url, follower)
     return percentiles(waits) | {"seen_per_s": len(waits) // seconds}
+
+
+def visible_when_durable(bank, subscription, seconds):
+    """As onemoment commits: nothing is shown before it is on the disk."""
+    run_sql(subscription.url, "ALTER SUBSCRIPTION peer SET (synchronous_commit = on)")
+    figures = visible_after(bank, subscription, seconds)
+    run_sql(subscription.url, "ALTER SUBSCRIPTION peer SET (synchronous_commit = off)")
+    return figures
 
 
 def visibility(banks, seconds, rounds):
@@ -124,6 +133,9 @@ def visibility(banks, seconds, rounds):
         for follower in bank.followers:
             run_sql(follower.url, OBSERVER)
             measures[scale, follower.name] = partial(visible_after, bank, follower, seconds)
+        measures[scale, "durable subscription"] = partial(
+            visible_when_durable, bank, bank.followers[1], seconds
+        )
     return in_turns(measures, rounds, "p99_ms")
 
 
