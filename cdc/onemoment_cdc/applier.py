@@ -42,6 +42,7 @@ class Applier:
         self.position = watermark or 0  # Of the last whole transaction received.
         self.commit_from = 0  # No commit comes before this position.
         self.stop: tuple[int, Callable[[], None]] | None = None  # Commit exactly there, then call that.
+        self.new_column: tuple[str, str] | None = None  # A table and a column whose values were dropped.
         self._pipeline = Pipeline(store, prepare=True)
         self._names = [lease.source.encode(), lease.holder.encode()]
         if self._pipeline.keeps_session:
@@ -126,6 +127,10 @@ class Applier:
     def distrust(self, table: str, cause: str) -> None:
         if table in self._taking:
             raise MirrorFailed(table, cause)
+
+    def note_new_column(self, table: str, column: str) -> None:
+        if table in self._taking:
+            self.new_column = (table, column)
 
     def commit(self, position: int | None = None) -> bool:
         began_at, commit_time_us = self._current

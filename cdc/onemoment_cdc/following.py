@@ -3,10 +3,11 @@
 import logging
 import time
 from dataclasses import dataclass
+from typing import NoReturn
 
 import psycopg
 
-from onemoment_cdc.errors import CaptureError, CopyFailed, first_line
+from onemoment_cdc.errors import CaptureError, CopyFailed, MirrorFailed, first_line
 from onemoment_cdc.protocols import Dialect
 from onemoment_cdc.shapes import Description, TableShape, breaking_change, layout, with_late_columns
 from onemoment_cdc.store import ddl
@@ -15,6 +16,8 @@ from onemoment_cdc.store.pipeline import Pipeline, Statement, blame
 from onemoment_cdc.store.records import SQL, Mirror, distrust, load_mirrors, shape_json
 
 RECHECK_INTERVAL_S = 1.0
+NEW_COLUMN_TIMEOUT_S = 2.0
+NEW_COLUMN_POLL_INTERVAL_S = 0.01
 
 log = logging.getLogger("onemoment_cdc")
 
@@ -94,6 +97,17 @@ class Follower:
                 self.followed[name] = after
                 records.append(self.record("set_shape", name, shape_json(after)))
         return records
+
+    def await_column(self, table: str, column: str) -> NoReturn:
+        """Raises StartAgain once the catalog shows the column, and otherwise has the mirror copied again.
+
+        A transaction is streamed once it is on the disk, which is before others can see its DDL.
+        """
+        deadline = time.monotonic() + NEW_COLUMN_TIMEOUT_S
+        while time.monotonic() < deadline:
+            self.check_catalog()
+            time.sleep(NEW_COLUMN_POLL_INTERVAL_S)
+        raise MirrorFailed(table, f'a change came with a column "{column}" that the catalog does not show')
 
     def check_requests(self) -> None:
         """Raises StartAgain if another process asked for a copy or other tables, or a retry is due."""

@@ -45,6 +45,9 @@ class Sink(Protocol):
     def distrust(self, table: str, cause: str) -> None:
         """Called in place of a change that does not fit the table's shape. The mirror is copied again."""
 
+    def note_new_column(self, table: str, column: str) -> None:
+        """Called besides a change whose row had a column that the table's shape lacks."""
+
     def commit(self, position: int | None = None) -> bool:
         """End the transaction, at a more exact position if one is known. True asks `read` to return."""
 

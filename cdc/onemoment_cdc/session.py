@@ -139,6 +139,8 @@ class Session:
                 raise CopyFailed(table.name, first_line(error)) from error
 
     def _before_commit(self) -> None:
+        if self._applier.new_column:
+            self.follower.await_column(*self._applier.new_column)
         for record in self.follower.check_catalog():
             self._applier.add_to_commit(record)
 

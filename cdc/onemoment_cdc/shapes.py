@@ -1,6 +1,6 @@
 """A source table as a dialect describes it. The store keeps the shape that each mirror was made from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -42,6 +42,12 @@ class TableShape:
     def carried(self) -> tuple[ColumnShape, ...]:
         """The columns of a row, in order, whether it comes by copy or by stream."""
         return tuple(column for column in self.columns if column.expression is None)
+
+    def new_column(self, names: Iterable[str]) -> str | None:
+        """One of those columns that the mirror lacks and would have, if there is any."""
+        if self.spec.columns is not None:
+            return None
+        return min(set(names) - {column.name for column in self.columns}, default=None)
 
 
 @dataclass

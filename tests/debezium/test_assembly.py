@@ -34,6 +34,12 @@ def test_tables_that_are_not_mirrored_are_not_waited_for():
     assert broker.read() == [(20, [inserted("accounts", 11)])]
 
 
+def test_a_column_that_the_mirror_lacks_is_reported_with_its_change():
+    broker = Broker()
+    broker.send(begin(7), event(7, 1, 10, "flags", after={"id": 1, "tier": "x"}), end(7, 20, flags=1))
+    assert broker.read() == [(20, [("note_new_column", "flags", "tier"), inserted("flags", 1)])]
+
+
 def test_d3_a_tombstone_changes_nothing():
     broker = Broker()
     broker.send(begin(7), event(7, 1, 10, "flags", "d", before={"id": 1}), (2, None), end(7, 20, flags=1))

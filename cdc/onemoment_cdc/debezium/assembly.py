@@ -203,7 +203,7 @@ def _with_key_changes(changes: Iterable[tuple[tuple[int, int], Change]]) -> Iter
     held_place = None
     for place, change in changes:
         if held and change.op == "c" and place == held_place:
-            change = Change(change.table, "u", held.old, change.row)
+            change = Change(change.table, "u", held.old, change.row, change.note)
         elif held:
             yield held
         held, held_place = (change, place) if change.op == "d" else (None, None)
@@ -215,6 +215,8 @@ def _with_key_changes(changes: Iterable[tuple[tuple[int, int], Change]]) -> Iter
 
 def _apply(sink: Sink, change: Change) -> None:
     size = sum(8 + len(value or "") for row in (change.old, change.row) for value in row or ())
+    if change.row is not None and change.note:
+        sink.note_new_column(change.table, change.note)
     if change.op == "c" and change.row is not None:
         sink.insert(change.table, change.row, size)
     elif change.op == "u" and change.row is not None:

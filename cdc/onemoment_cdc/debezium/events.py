@@ -26,7 +26,7 @@ class Change(msgspec.Struct, array_like=True):
     op: str
     old: Row | None = None
     row: Row | None = None
-    note: Any = None  # For x the cause, and for MySQL's barrier its row.
+    note: Any = None  # For x the cause; for MySQL's barrier its row; else a column that the shape lacks.
 
 
 @dataclass(slots=True)
@@ -184,7 +184,8 @@ class Parser:
             row = None if payload.after is None else decode(payload.after)
         except Unfit as error:
             return Change(table.name, "x", note=str(error))
-        return Change(table.name, payload.op, old, row)
+        new_column = table.new_column(payload.after) if payload.after and not self._mysql else None
+        return Change(table.name, payload.op, old, row, new_column)
 
     def _unreadable(self, error: Exception) -> CaptureError:
         return CaptureError(

@@ -26,6 +26,7 @@ class _Relation:
     width: int
     places: list[int] | None  # Of each carried column among those sent; None if they are the same.
     misfit: str | None
+    new_column: str | None
 
     def row(self, sent: Row) -> Row:
         if self.places is None:
@@ -54,6 +55,8 @@ class Decoder:
                 relation = relations.get(message[_BODY : _BODY + 4])
                 if relation is None:
                     continue
+                if relation.new_column:
+                    sink.note_new_column(relation.table, relation.new_column)
                 if relation.misfit:
                     sink.distrust(relation.table, relation.misfit)
                 elif message[_BODY + 4] == _NEW_ROW:
@@ -133,9 +136,8 @@ def _relation(message: bytes, table: TableShape) -> _Relation:
             identity.add(name)
         at = end + 9
     wanted = [places.get(column.name, -1) for column in table.carried]
-    return _Relation(
-        table.name, width, None if wanted == list(range(width)) else wanted, _misfit(table, types, identity)
-    )
+    order = None if wanted == list(range(width)) else wanted
+    return _Relation(table.name, width, order, _misfit(table, types, identity), table.new_column(places))
 
 
 def _misfit(table: TableShape, types: dict[str, int], identity: set[str]) -> str | None:
