@@ -74,8 +74,8 @@ BEGIN
     RETURN nullif(_override, '{}');
 END $$;
 
--- `_request` is {action, receipt, params, idempotency_key, mode, reads, replay, behind, may_wait}.
--- The caller has already crossed the barriers; `behind` names a source for which it could not.
+-- `_request` is {action, receipt, params, idempotency_key, mode, reads, replay, behind, at_least, may_wait}.
+-- The caller has already crossed the barriers, at the positions in `at_least`; `behind` names a source for which it could not.
 -- Gives what onemoment.attempt gives, or {error} for a bad receipt: a raised error would undo its ledger row.
 CREATE OR REPLACE FUNCTION onemoment.act(_caller jsonb, _request jsonb)
 RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -89,6 +89,7 @@ DECLARE
     _fingerprint text;
     _receipt onemoment.receipt_log;
     _mode text;
+    _behind text;
     _values jsonb;
     _error jsonb;
     _refusal jsonb;
@@ -191,17 +192,20 @@ BEGIN
     IF _mode = 'shadow' AND _attempt.mode = 'live' THEN
         _attempt.mode := 'shadow';
     END IF;
+    -- After a failover this server may lack what a barrier had brought to the last one.
+    SELECT source INTO _behind FROM onemoment.watermarks WHERE position < (_request -> 'at_least' ->> source)::pg_lsn;
+    _behind := coalesce(_request ->> 'behind', _behind);
     IF _refusal IS NOT NULL THEN
         NULL;
     ELSIF _mode = 'paused' THEN
         _refusal := onemoment.refusal('unavailable', 'action_paused', 'An operator has paused this action. Nothing was written.');
-    ELSIF _request ->> 'behind' IS NOT NULL THEN
+    ELSIF _behind IS NOT NULL THEN
         _refusal := coalesce(
             (SELECT onemoment.refusal('unavailable', 'not_ready', why) FROM onemoment.why_not_ready(_declared) why
              WHERE why IS NOT NULL),
             onemoment.refusal('unavailable', 'source_behind', format(
                 'The latest changes of source "%s" did not arrive in time, so nothing was checked or written. Try again.',
-                _request ->> 'behind')));
+                _behind)));
     ELSIF date_part('epoch', _now - _receipt.created_at) > (_declared -> 'receipt_age_max_s')::float8 THEN
         _refusal := onemoment.refusal('changed', 'receipt_expired', format(
             'The receipt is more than %s seconds old. Nothing was written. Decide again from the fresh context.',

@@ -12,7 +12,7 @@ from onemoment_cdc.capture import Capture
 from onemoment_cdc.connections import readable, resolve, with_defaults
 from onemoment_cdc.errors import first_line
 from onemoment_cdc.plugins import is_mysql
-from onemoment_cdc.positions import parse_position
+from onemoment_cdc.positions import format_position, parse_position
 from onemoment_cdc.reporting import POSITION
 from onemoment_cdc.specs import SourceSpec
 from onemoment_cdc.store.records import SQL
@@ -32,6 +32,7 @@ class Barriers:
     """
 
     def __init__(self, spec: SourceSpec, store_url: str, capture: Capture | None = None) -> None:
+        self.crossed_at = "0/0"  # The position of the last barrier crossed.
         self._spec = spec
         self._store_url = store_url
         self._capture = capture
@@ -119,6 +120,7 @@ class Barriers:
             else:
                 await asyncio.sleep(interval_s)
                 ask_store, interval_s = True, min(interval_s * 1.3, POLL_INTERVAL_MAX_S)
+        self.crossed_at = format_position(barrier.position)
         return True
 
     def _reported(self) -> int:

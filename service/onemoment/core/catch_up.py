@@ -20,6 +20,8 @@ ON CONFLICT (source) DO UPDATE SET served = greatest(ticket.served, excluded.ser
 
 
 class Barriers(Protocol):
+    crossed_at: str  # The position of the last barrier crossed.
+
     async def cross(self, timeout_ms: int) -> bool:
         """True once all that the source had committed before this call is applied."""
 
@@ -37,6 +39,10 @@ class CatchUp:
             return None if await self.barriers[sources[0]].cross(self.timeout_ms) else sources[0]
         crossed = await asyncio.gather(*(self.barriers[source].cross(self.timeout_ms) for source in sources))
         return next((source for source, done in zip(sources, crossed, strict=True) if not done), None)
+
+    def crossed_at(self, sources: Sequence[str]) -> dict[str, str]:
+        """For the store to confirm: after a failover it may lack what a barrier had brought."""
+        return {source: self.barriers[source].crossed_at for source in sources}
 
     async def serve_tickets(self, store: Store, source: str) -> None:
         """Cross barriers for callers in SQL, who cannot. Each barrier is sent after its ticket was read."""

@@ -15,14 +15,13 @@ from onemoment.core.crash_points import crash_point
 from onemoment.core.source_writer import SourceWriter
 from onemoment.errors import OnemomentError, suggest
 from onemoment.limits import Limits
-from onemoment.project.model import Project
+from onemoment.project.model import MODES, Project
 from onemoment.search.questions import Questions
 from onemoment.search.worker import until_embedded
 from onemoment.store.pools import Store
 
 _AS_IS = Freshness()
 _POSITION = re.compile(r"[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}")
-_MODES = ("live", "paused", "shadow")
 _NOT_READY = """
 SELECT format('%%s.%%s: %%s', source, name, coalesce(problem, 'its first copy has not ended.'))
 FROM onemoment.mirrors WHERE NOT ready AND source = ANY (%s) ORDER BY 1
@@ -111,7 +110,10 @@ class Core:
 
         sources = sorted({source for name in names for source in self._sources_read[name]})
         await self._await_freshness(sources, indexes, freshness)
-        options["at_least"] = freshness.at_least
+        options["at_least"] = {
+            **self.catch_up.crossed_at(sources if freshness.now else ()),
+            **freshness.at_least,
+        }
         try:
             limit = None if freshness.now else freshness.max_staleness_ms
             return await self.store.contexts.call(
@@ -121,6 +123,7 @@ class Core:
             # Past a barrier the context is as fresh as the request, however old the last heartbeat was.
             if error.code != "too_stale" or await self.catch_up.behind(sources):
                 raise
+        options["at_least"] = {**self.catch_up.crossed_at(sources), **freshness.at_least}
         return await self.store.contexts.call("serve", caller, asked, options)
 
     async def _await_freshness(self, sources: list[str], indexes: list[str], freshness: Freshness) -> None:
@@ -142,11 +145,11 @@ class Core:
 
     async def _attempt(self, caller: Caller, attempt: Attempt, mode: str) -> bytes:
         # No connection and no lock is held while the barrier is awaited.
-        behind = await self.catch_up.behind(
-            self._sources_read[_known("action", attempt.action, self.project.actions)]
-        )
+        sources = self._sources_read[_known("action", attempt.action, self.project.actions)]
+        behind = await self.catch_up.behind(sources)
         crash_point("action.after_barrier")
         request = vars(attempt) | {"mode": mode, "behind": behind, "may_wait": True}
+        request["at_least"] = self.catch_up.crossed_at(sources)
         reply = await self.store.actions.call("act", caller, request)
         crash_point("action.before_reply")
         if not reply.startswith(b'{"wait"'):
@@ -175,8 +178,8 @@ class Core:
 
 async def set_mode(store: Store, project: Project, action: str, mode: str, set_by: str) -> None:
     """Takes effect in every process at once, and outlasts a restart."""
-    if mode not in _MODES:
-        raise OnemomentError("invalid_mode", f"{mode!r:.60} is not a mode.", suggest(str(mode), _MODES))
+    if mode not in MODES:
+        raise OnemomentError("invalid_mode", f"{mode!r:.60} is not a mode.", suggest(str(mode), MODES))
     async with store.connection() as connection:
         await connection.execute(_SET_MODE, [_known("action", action, project.actions), mode, set_by])
 

@@ -10,6 +10,7 @@ from onemoment.access.principal import Principal, checked_id, forbidden
 from onemoment.http.decision_routes import json_response
 from onemoment.http.openapi import documented
 from onemoment.http.roles import Agent, Needs, Reader, TheCall
+from onemoment.project.model import MODES
 from onemoment.schemas.requests import BindBody, ConfirmBody, ModeBody, Parser
 from onemoment.schemas.shapes import OBJECT, TEXT, choice, list_of, record
 from onemoment.schemas.tools import input_schema, tools_of
@@ -18,7 +19,7 @@ _bind_body = Parser(BindBody)
 _confirm_body = Parser(ConfirmBody)
 _mode_body = Parser(ModeBody)
 
-_MODE = choice("live", "paused", "shadow")
+_MODE = choice(*MODES)
 _CONVERSATION = record({"conversation": TEXT, "bound": OBJECT})
 _CONFIRMED = record({"quote": TEXT, "action": TEXT, "effect": OBJECT, "confirmed_at": TEXT})
 _TOOL = record(

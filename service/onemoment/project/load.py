@@ -8,7 +8,17 @@ from typing import TypeVar
 from onemoment.errors import OnemomentError, suggest
 from onemoment.project import blocks
 from onemoment.project.files import read_text
-from onemoment.project.model import Action, Context, Embeddings, Project, SearchIndex, State, Statement, View
+from onemoment.project.model import (
+    MODES,
+    Action,
+    Context,
+    Embeddings,
+    Project,
+    SearchIndex,
+    State,
+    Statement,
+    View,
+)
 from onemoment.project.params import read_params
 from onemoment.project.problems import InvalidProject, Problems
 from onemoment.project.references import check_references
@@ -193,7 +203,7 @@ def _read_action(entry: Settings, contexts: dict[str, Context]) -> Action | None
         writes=of_kind("write", blocks.write),
         place=entry.place(),
         receipt_age_max_s=entry.seconds("receipt_age_max", Action.receipt_age_max_s),
-        mode=entry.choice("mode", ("live", "paused", "shadow")),
+        mode=entry.choice("mode", MODES),
         places={key: entry.place(key) for key in ("depends_on", "subjects", "params")},
     )
     # Without its contexts' sections, every further message would only repeat the first mistake.

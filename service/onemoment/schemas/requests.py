@@ -8,6 +8,7 @@ import msgspec
 
 from onemoment.core import Freshness, Read
 from onemoment.errors import OnemomentError
+from onemoment.project.model import Mode
 
 BODY_BYTES_MAX = 1024 * 1024
 NESTING_MAX = 32
@@ -68,7 +69,7 @@ class BindBody(Body):
 
 
 class ModeBody(Body):
-    mode: Literal["live", "paused", "shadow"]
+    mode: Mode
 
 
 B = TypeVar("B", bound=Body)
