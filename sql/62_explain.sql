@@ -17,7 +17,7 @@ RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT jsonb_build_object('receipt', id, 'served_at', created_at, 'stamp', stamp)
-            || (onemoment.view_of(onemoment.reads_kept(id, _wanted)) - 'digests')
+            || (onemoment.view_of(onemoment.reads_kept(id, _wanted)) - '{context,params,digests}'::text[])
         FROM onemoment.receipt_log WHERE id = _receipt COLLATE "C");
 END $$;
 

@@ -28,6 +28,7 @@ async def test_a_refusal_is_reviewed_rehearsed_and_applied(desk):
     assert await desk.queued(subject=f"customer:{customer}") == [refused]
 
     reviewed = await desk.review(refused)
+    assert reviewed["then"].keys() == {"receipt", "served_at", "stamp", "sections", "truncated"}
     assert reviewed["then"]["sections"]["flags"] == []
     assert reviewed["now"]["sections"]["flags"] == reviewed["changes"][0]["after"] != []
     assert [guard["name"] for guard in reviewed["guards"] if not guard["passes"]] == ["not_flagged"]
