@@ -59,6 +59,12 @@ REMOVALS = {
         "onemoment.act",
         (("idempotency_key := coalesce(", "idempotency_key := coalesce(gen_random_uuid()::text, "),),
     ),
+    "one replay of a refusal": Removal(
+        "exactly_once",
+        "pay-outs",
+        "onemoment.is_superseded",
+        (("RETURN EXISTS", "RETURN false; RETURN EXISTS"),),
+    ),
     "marker": Removal(
         "exactly_once", "pay-outs", at_source=(_FORGET_MARKERS, "DROP FUNCTION forget CASCADE")
     ),

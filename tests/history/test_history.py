@@ -25,7 +25,7 @@ def real(module_databases):
 
 
 def outcomes(history):
-    last = [(r.action, r.replies[-1][1]["refusal"]) for r in history.requests.values() if r.replies]
+    last = [(r.action, r.replies[-1][1]["refusal"]) for r in history.requests if r.replies]
     return Counter((action, refusal["kind"] if refusal else "committed") for action, refusal in last)
 
 
@@ -35,6 +35,7 @@ async def test_every_promise_holds_through_each_fault(real):
     # Refusing everything would keep most of the promises too.
     kinds = ("committed", "changed", "rule")
     assert outcomes(history).keys() >= {(a, kind) for a in ("raise_limit", "pay_out") for kind in kinds}
+    assert any(request.replay_of for request in history.makers().values())
 
 
 @pytest.mark.slow

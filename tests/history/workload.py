@@ -1,9 +1,11 @@
-"""Seeded agents, analysts and source writers. They reach the service only over HTTP and SQL."""
+"""Seeded agents, operators, analysts and source writers. They reach the service only over HTTP and SQL."""
 
 import asyncio
 import contextlib
 import random
 import time
+from dataclasses import replace
+from functools import partial
 
 import httpx2
 import psycopg
@@ -13,6 +15,7 @@ from tests.history.checker.history import Reading, Request
 AGENTS = 6
 CARDS = 6  # Two a customer, so that agents often meet.
 PATIENCE_S = 90
+REPLAYED_SHARE = 0.3  # Of refusals.
 
 # Each is one transaction. {n} is a random number.
 CHANGES = {
@@ -74,10 +77,11 @@ class Workload:
                 else:
                     action, amount = "raise_limit", dice.choice((4000, 8000, 8000)) + dice.randrange(900)
                 tag = f"{self.history.seed}/{name}/{number}"
-                request = self.history.requests[tag] = Request(
-                    tag, name, action, card, amount, seen, time.time()
-                )
+                request = Request(tag, name, action, card, amount, seen, time.time())
+                self.history.requests.append(request)
                 await self._decide(dice, request)
+                if dice.random() < REPLAYED_SHARE and request.replies and request.replies[-1][1]["refusal"]:
+                    await asyncio.gather(*(self._replay(request, operator) for operator in range(2)))
                 self.decided += 1
 
     async def _decide(self, dice, request):
@@ -86,16 +90,28 @@ class Workload:
             body["idempotency_key"] = request.tag
         urls = dice.sample(self._service_urls, len(self._service_urls))
         style = dice.choice(("once", "once", "once", "twice at once", "again after"))
-        first = [self._send(request, body, urls)]
-        await asyncio.gather(
-            *first, *([self._send(request, body, urls[::-1])] if style == "twice at once" else [])
-        )
+        send = partial(self._send, request, f"/v1/actions/{request.action}", request.agent, body)
+        await asyncio.gather(send(urls), *([send(urls[::-1])] if style == "twice at once" else []))
         if style == "again after":
-            await self._send(request, body, urls[::-1])
+            await send(urls[::-1])
 
-    async def _send(self, request, body, urls):
+    async def _replay(self, refused, operator):
+        """Operators race each other, each through another process and on a review of their own."""
+        path, name = f"/v1/refusals/{refused.replies[-1][1]['action_id']}", f"operator {operator}"
+        urls, sent = self._service_urls[:: -1 if operator else 1], time.time()
+        review = await anext(self._tries(urls, f"{path}/review", name, {}))
+        if review.get("code") in ("not_open", "unknown_refusal"):  # The checker will miss the latter's row.
+            return
+        self.history.readings.append(Reading(refused.card, sent, time.time(), review["now"], True))
+        request = replace(refused, seen=review["now"], sent=time.time(), replies=[], replay_of=refused)
+        self.history.requests.append(request)
+        await self._send(request, f"{path}/replay", name, {"receipt": review["receipt"]}, urls)
+
+    async def _send(self, request, path, sender, body, urls):
         """Send the same call until its outcome is final."""
-        async for reply in self._tries(urls, f"/v1/actions/{request.action}", request.agent, body):
+        async for reply in self._tries(urls, path, sender, body):
+            if reply.get("code") == "not_open":
+                return  # Another's commit has taken the refusal out of the queue.
             if reply.get("code") == "unknown_receipt" and "crash the store" in self.history.faults:
                 return  # A receipt does not wait for the disk.
             assert "outcome" in reply, reply

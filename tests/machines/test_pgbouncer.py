@@ -37,7 +37,9 @@ async def test_every_promise_holds_and_nothing_stays_in_a_session(module_databas
     with cluster(module_databases.empty(), pooled) as running:
         history = await running.record(1, 120, faults=["stall capture"])
     assert breaches(history) == {}
-    committed = {r.action for r in history.requests.values() if r.replies[-1][1]["outcome"] == "committed"}
+    committed = {
+        r.action for r in history.requests for _, body in r.replies if body["outcome"] == "committed"
+    }
     assert committed == {"raise_limit", "pay_out"}
     assert left_in_sessions(pooled) == set()
 

@@ -14,7 +14,7 @@ class Reading:
 
 @dataclass
 class Request:
-    """One decision, however many times it was sent."""
+    """One decision, however many times it was sent. A replay is another, with the same tag."""
 
     tag: str
     agent: str
@@ -24,6 +24,7 @@ class Request:
     seen: dict  # The context whose receipt it used.
     sent: float
     replies: list = field(default_factory=list)  # (time, body)
+    replay_of: "Request | None" = None
 
     @property
     def acknowledged(self):
@@ -34,9 +35,14 @@ class Request:
 class History:
     seed: int
     readings: list = field(default_factory=list)
-    requests: dict = field(default_factory=dict)  # By tag.
+    requests: list = field(default_factory=list)
     acknowledged: dict = field(default_factory=dict)  # Source xid -> when its writer saw it commit.
     faults: list = field(default_factory=list)
     source_log: list = field(default_factory=list)
     state_log: list = field(default_factory=list)  # The store's commits.
     ledger: dict = field(default_factory=dict)  # By action id; "seen" holds its receipt's sections.
+
+    def makers(self):
+        """For each tag, the request that was first told of a commit, or else the agent's own."""
+        ranked = sorted(self.requests, key=lambda request: (request.acknowledged, request.sent), reverse=True)
+        return {request.tag: request for request in ranked}

@@ -62,8 +62,9 @@ class Timeline:
 
     def __init__(self, log, history):
         self.commits = [commit for commit in log if commit.changes]
+        makers = history.makers()
         self.acknowledged = [
-            history.requests[commit.tagged[0]["tag"]].acknowledged
+            makers[commit.tagged[0]["tag"]].acknowledged
             if commit.tagged
             else history.acknowledged.get(commit.xid, NEVER)
             for commit in self.commits

@@ -10,9 +10,10 @@ from .model import FIRST_LIMIT, Limits, Source, objections
 class Run:
     def __init__(self, history):
         self.history = history
+        self.makers = history.makers()
         self.source = Source(history)
         self.limits = Limits(history)
-        self.replies = [(r, at, body) for r in history.requests.values() for at, body in r.replies]
+        self.replies = [(r, at, body) for r in history.requests for at, body in r.replies]
         self.effects = Counter(row["tag"] for _, row in self.source.effects() + self.limits.effects())
 
     def shows(self, reading, moment):
@@ -71,7 +72,7 @@ def _unsafe_in_state(run):
     """The ledger says where the check was. That is only a claim: the logs must bear it out."""
     rows = {row["params"]["tag"]: row for row in run.history.ledger.values() if row["outcome"] == "committed"}
     for number, write in run.limits.effects():
-        request = run.history.requests[write["tag"]]
+        request = run.makers[write["tag"]]
         if request.tag not in rows:
             continue  # A breach of the last promise.
         n = run.source.at(_position(rows[request.tag]["check_stamp"]))
@@ -96,7 +97,7 @@ def _unsafe_at_source(run):
     moments = run.source.moments
     paid = defaultdict(dict)  # Customer -> card -> the commit of its last pay-out.
     for number, write in run.source.effects():
-        request = run.history.requests[write["tag"]]
+        request = run.makers[write["tag"]]
         customer = moments[number].accounts[request.card]["customer_id"]
         required = paid[customer] | {request.card: number - 1}
         found = []
@@ -119,6 +120,8 @@ def no_needless_refusal(run):
         refusal = body["refusal"]
         if not refusal or refusal["kind"] == "unavailable":
             continue
+        if refusal["code"] == "superseded" and _may_be_superseded(run, request, answered):
+            continue
         reason = "changed" if refusal["code"] == "dependency_changed" else refusal["guard"]
         moments = [run.source.moments[n] for n in run.source.possible_between(request.sent, answered)]
         if not any(
@@ -129,8 +132,17 @@ def no_needless_refusal(run):
             yield f"At no moment of the call was there cause for {refusal}: {request}"
 
 
+def _may_be_superseded(run, replay, answered):
+    return replay.replay_of and any(
+        other.action == replay.action and other.sent < answered and replay.replay_of.sent < other.acknowledged
+        for other in run.makers.values()
+        if run.effects[other.tag] and other is not replay
+    )
+
+
 def exactly_once(run):
-    for request in run.history.requests.values():
+    told = Counter()
+    for request in run.history.requests:
         outcomes = {
             (body["outcome"], body["action_id"])
             for _, body in request.replies
@@ -139,9 +151,10 @@ def exactly_once(run):
         }
         if len(outcomes) > 1:
             yield f"One request has {len(outcomes)} outcomes: {request}"
-        told = any(outcome == "committed" for outcome, _ in outcomes)
-        if run.effects[request.tag] != told:
-            yield f"{run.effects[request.tag]} effect(s), and the agent was told of {told:d}: {request}"
+        told[request.tag] += any(outcome == "committed" for outcome, _ in outcomes)
+    for tag, request in run.makers.items():
+        if run.effects[tag] != told[tag] or told[tag] > 1:
+            yield f"{run.effects[tag]} effect(s), and {told[tag]} caller(s) were told of one: {request}"
 
 
 def explained(run):
