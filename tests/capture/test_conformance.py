@@ -88,6 +88,11 @@ class Conformance:
             INSERT INTO pairs VALUES ('brief', 1, ''); DELETE FROM pairs WHERE a = 'brief'""")
         self.assert_streamed(rig, "pairs")
 
+    @pytest.mark.parametrize("note", ["NULL", "", " {a,b} ", "é'", 'a"b', "a\\nb", "a\nb\t\x01"])
+    def test_a_text_arrives_as_it_was_written(self, rig, note):
+        rig.source("INSERT INTO pairs VALUES (md5(%(note)s), 1, %(note)s)", {"note": note})
+        self.assert_streamed(rig, "pairs")
+
     def test_c1_a_large_value_survives_an_update_and_a_new_key(self, rig):
         changes = (
             "UPDATE cases SET status = 'closed' WHERE id = {0}; UPDATE cases SET id = id + 1 WHERE id = {0}"

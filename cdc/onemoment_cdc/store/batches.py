@@ -1,10 +1,12 @@
 """Collapses one table's changes to their net effect, and writes that as a few statements. Does no I/O.
 
-Rows travel as one bound JSON array of text values, in which `false` is UNCHANGED.
+Rows travel as one bound JSON array of text values, in which `false` is UNCHANGED. Whole rows of plain types
+travel as one array a column, which the store reads faster.
 """
 
 import collections
 import operator
+import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -17,6 +19,10 @@ from onemoment_cdc.shapes import TableShape
 from onemoment_cdc.store.pipeline import Statement
 
 _ROWS = "jsonb_array_elements($1::jsonb) AS sent (r)"
+_PLAIN_TYPE = re.compile(
+    r"(smallint|integer|bigint|numeric|real|double precision|boolean|text|character varying|uuid|date"
+    r"|timestamp)(\([\d,]+\))?( with(out)? time zone)?"
+)
 
 
 class Batch:
@@ -26,10 +32,11 @@ class Batch:
         self._columns = [quote(column.name) for column in shape.carried]
         self._types = [column.type for column in shape.carried]
         self._values = [f"(sent.r ->> {place})::{type_name}" for place, type_name in enumerate(self._types)]
-        self._insert = (
-            f"INSERT INTO {self._table} ({', '.join(self._columns)})"
-            f" SELECT {', '.join(self._values)} FROM {_ROWS}"
-        )
+        into = f"INSERT INTO {self._table} ({', '.join(self._columns)})"
+        self._insert = f"{into} SELECT {', '.join(self._values)} FROM {_ROWS}"
+        arrays = ", ".join(f"unnest(${place}::{name}[])" for place, name in enumerate(self._types, 1))
+        is_plain = self._types and all(map(_PLAIN_TYPE.fullmatch, self._types))
+        self._insert_arrays = f"{into} SELECT {arrays}" if is_plain else None
         self._statements: list[Statement] = []
 
     def insert(self, row: Row) -> None:
@@ -59,6 +66,17 @@ class Batch:
         if rows:
             self._statements.append(Statement(text.encode(), [msgspec.json.encode(list(rows))], self._name))
 
+    def _write_whole(self, rows: Collection[Any], on_conflict: str = "") -> None:
+        if rows and self._insert_arrays:
+            arrays = [b"{%b}" % msgspec.json.encode(column)[1:-1] for column in zip(*rows, strict=True)]
+            # JSON quotes a text as an array does, up to the first escape.
+            if not any(b"\\" in array for array in arrays):
+                self._statements.append(
+                    Statement((self._insert_arrays + on_conflict).encode(), arrays, self._name)
+                )
+                return
+        self._write(self._insert + on_conflict, rows)
+
 
 class KeyedBatch(Batch):
     """A key is in at most one of: new, changed, patched (some values UNCHANGED) and gone."""
@@ -72,7 +90,7 @@ class KeyedBatch(Batch):
         self._changed: dict[Any, Row] = {}
         self._patched: dict[Any, Row] = {}
         self._gone: dict[Any, Row] = {}
-        self._upsert = self._upsert_text()
+        self._on_conflict = self._on_conflict_text()
         self._patch = self._patch_text(self._key_places)
         self._move = self._patch_text(range(len(names), len(names) + len(shape.key)))
         self._delete = (
@@ -131,15 +149,12 @@ class KeyedBatch(Batch):
 
     def _close(self) -> None:
         # Deletes go first: keys whose texts differ, such as 1.0 and 1.00, may still be equal.
-        for text, rows in (
-            (self._delete, self._gone),
-            (self._patch, self._patched),
-            (self._upsert, self._changed),
-            (self._insert, self._new),
-        ):
-            if rows:
-                self._write(text, rows.values())
-                rows.clear()
+        self._write(self._delete, self._gone.values())
+        self._write(self._patch, self._patched.values())
+        self._write_whole(self._changed.values(), self._on_conflict)
+        self._write_whole(self._new.values())
+        for rows in (self._gone, self._patched, self._changed, self._new):
+            rows.clear()
 
     def _match(self, sent_places: Iterable[int]) -> str:
         return " AND ".join(
@@ -147,13 +162,13 @@ class KeyedBatch(Batch):
             for place, sent in zip(self._key_places, sent_places, strict=True)
         )
 
-    def _upsert_text(self) -> str:
+    def _on_conflict_text(self) -> str:
         key = ", ".join(self._columns[place] for place in self._key_places)
         others = [name for place, name in enumerate(self._columns) if place not in self._key_places]
         action = (
             f"UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in others)}" if others else "NOTHING"
         )
-        return f"{self._insert} ON CONFLICT ({key}) DO {action}"
+        return f" ON CONFLICT ({key}) DO {action}"
 
     def _patch_text(self, key_places: Iterable[int]) -> str:
         settings = ", ".join(
@@ -196,7 +211,7 @@ class KeylessBatch(Batch):
     def _close(self) -> None:
         if self._counts:
             self._write(self._delete, list((-self._counts).elements()))
-            self._write(self._insert, list(self._counts.elements()))
+            self._write_whole(list(self._counts.elements()))
             self._counts.clear()
 
 
