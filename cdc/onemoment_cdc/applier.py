@@ -155,20 +155,18 @@ class Applier:
         if self._committing is not None and self._bytes < TRICKLE_BYTES_MAX:
             self.settle()  # What arrives meanwhile then joins the next commit, not the one after it.
             return
-        self._before_commit()
         statements = self._drain()
-        has_rows = (bool(statements) or self._in_store_transaction) and not self._extra
-        if has_rows:
-            crash_point("before_commit")
-        statements += self._extra
+        has_rows = bool(statements) or self._in_store_transaction
+        is_barrier_alone = not has_rows and not self._extra
         previous = None if self._watermark is None else format_position(self._watermark).encode()
         moved = [previous, format_position(self.position).encode(), b"%d" % self._commit_time_us]
-        advance = Statement(_ADVANCE, [*self._names, *moved])
-        if statements or self._in_store_transaction:
-            self._send([*statements, advance, _COMMIT])
-        else:  # A barrier alone.
-            self.settle()
-            self._pipeline.send([advance])
+        statements.append(Statement(_ADVANCE, [*self._names, *moved]))
+        self.settle()
+        self._pipeline.start(statements if is_barrier_alone else self._in_transaction(statements))
+        self._before_commit()  # While the store works.
+        if has_rows := has_rows and not self._extra:
+            crash_point("before_commit")
+        self._pipeline.finish(self._extra if is_barrier_alone else [*self._extra, _COMMIT])
         self._committing = self._watermark = self.position
         self._commit_has_rows = has_rows
         self._extra = []
@@ -211,8 +209,11 @@ class Applier:
 
     def _send(self, statements: list[Statement]) -> None:
         self.settle()
-        if not self._in_store_transaction:
-            statements = [_BEGIN, self._enter, *statements]
-            self._in_store_transaction = True
-        if statements:
+        if statements := self._in_transaction(statements):
             self._pipeline.send(statements)
+
+    def _in_transaction(self, statements: list[Statement]) -> list[Statement]:
+        if self._in_store_transaction:
+            return statements
+        self._in_store_transaction = True
+        return [_BEGIN, self._enter, *statements]

@@ -37,16 +37,33 @@ class Pipeline:
     def __init__(self, store: psycopg.Connection, *, prepare: bool = False) -> None:
         self._connection = store.pgconn
         self._prepared: dict[bytes, bytes] | None = {} if prepare and _is_direct(store) else None
-        self._sent: Sequence[Statement] = ()
+        self._sent: list[Statement] = []
 
     @property
     def keeps_session(self) -> bool:
         return self._prepared is not None
 
     def send(self, statements: Sequence[Statement]) -> None:
+        self._open()
+        self.finish(statements)
+
+    def start(self, statements: Sequence[Statement]) -> None:
+        """The store runs these now, but commits nothing until `finish`."""
+        self._open()
+        self._queue(statements)
+        send_all(self._connection)
+
+    def finish(self, statements: Sequence[Statement]) -> None:
+        self._queue(statements)
+        self._connection.pipeline_sync()
+        send_all(self._connection)
+
+    def _open(self) -> None:
         assert not self._sent
         self._connection.enter_pipeline_mode()
-        sent = []
+
+    def _queue(self, statements: Sequence[Statement]) -> None:
+        sent = self._sent
         for statement in statements:
             sent.append(statement)
             if self._prepared is None:
@@ -57,9 +74,6 @@ class Pipeline:
                 self._connection.send_prepare(name, statement.text)
                 sent.append(statement)  # Preparing has a result of its own.
             self._connection.send_query_prepared(name, statement.values)
-        self._connection.pipeline_sync()
-        send_all(self._connection)
-        self._sent = sent
 
     def settle(self) -> None:
         """Wait for the round in flight. After an error the connection is good only for closing."""
@@ -71,4 +85,4 @@ class Pipeline:
                     raise blame(error_of(result), statement.mirror)
         next_result(self._connection)  # The round's end.
         self._connection.exit_pipeline_mode()
-        self._sent = ()
+        self._sent = []
