@@ -33,6 +33,11 @@ def register(app: typer.Typer) -> None:
     app.add_typer(bulk, name="bulk")
 
 
+def _filter(*values: object) -> dict[str, Any]:
+    names = ("action", "agent", "kind", "code", "guard", "subject", "since", "until")
+    return dict(zip(names, values, strict=True))
+
+
 @refusals.command("list")
 def list_refusals(
     action: Only = None,
@@ -49,15 +54,8 @@ def list_refusals(
     url: Url = DEFAULT_URL,
 ) -> None:
     """The queue, newest first."""
-    wanted = {
-        "action": action,
-        "agent": agent,
-        "kind": kind,
-        "code": code,
-        "guard": guard,
-        "subject": subject,
-    }
-    page = ask(url, "refusals", None, **wanted, since=since, until=until, limit=limit, after=after)
+    wanted = _filter(action, agent, kind, code, guard, subject, since, until)
+    page = ask(url, "refusals", None, **wanted, limit=limit, after=after)
     if as_json:
         return say(json_text(page))
     for row in page["refusals"]:
@@ -141,16 +139,9 @@ def start(
     url: Url = DEFAULT_URL,
 ) -> None:
     """Replay every open refusal that matches. It goes on in the service if this command is stopped."""
-    wanted = {
-        "action": action,
-        "agent": agent,
-        "kind": kind,
-        "code": code,
-        "guard": guard,
-        "subject": subject,
-    }
+    wanted = _filter(action, agent, kind, code, guard, subject, since, until)
     options = {"reason": reason, "dry_run": dry_run, "accept_changes": accept_changes}
-    _follow(url, ask(url, "bulk-replays", {"filter": wanted | {"since": since, "until": until}, **options}))
+    _follow(url, ask(url, "bulk-replays", {"filter": wanted, **options}))
 
 
 @bulk.command("list")

@@ -73,7 +73,7 @@ def _json_of(analysed: AnalysedAction, placeholder: str) -> str:
     if not column:
         return f"(_values -> {quote_text(placeholder)})"
     if analysed.sections_and_effects[section].one:
-        return f"(_view -> 'sections' -> {quote_text(section)} -> {quote_text(column)})"
+        return f"(_view #> ARRAY['sections', {quote_text(section)}, {quote_text(column)}])"
     return f"onemoment.column_of(_view, {quote_text(section)}, {quote_text(column)})"
 
 
