@@ -147,7 +147,7 @@ def over_http(bank: Bank, peer_port: int, seconds: int) -> dict[str, Measures]:
 
 
 def run(quick: bool) -> Figures:
-    seconds, rounds = (1, 1) if quick else (2, 9)
+    seconds, rounds = (1, 1) if quick else (2, 7)
     works: dict[str, dict[Contender, Callable[[], Figures]]] = collections.defaultdict(dict)
     with contextlib.ExitStack() as stack:
         for scale in (0.1,) if quick else (1, 10):
@@ -160,10 +160,11 @@ def run(quick: bool) -> Figures:
                 **over_http(bank, peer_port, seconds),
             }.items():
                 works[work] |= {(f"{scale}x", who): measure for who, measure in measures.items()}
-        figures = {
-            work: in_turns(measures, rounds, "per_s" if f"{CLIENTS} client" in work else "p50_ms")
-            for work, measures in works.items()
-        }
+        figures = {}
+        for work, measures in works.items():
+            is_throughput = f"{CLIENTS} client" in work
+            times = 3 if is_throughput and "action" in work else 1  # Its rounds differ the most.
+            figures[work] = in_turns(measures, rounds * times, "per_s" if is_throughput else "p50_ms")
         pids = {"onemoment": bank.service.process.pid, "hand-written": peer_pid}
         return figures | {"memory_mb": {name: load.memory_mb(pid) for name, pid in pids.items()}}
 
