@@ -63,12 +63,16 @@ CREATE OR REPLACE FUNCTION onemoment.snapshot(_reads jsonb, _needs jsonb, _clock
 RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _stamp jsonb := onemoment.stamp(_needs);
+    _not_ready text;
     _read jsonb;
     _done jsonb[] := '{}';
 BEGIN
     PERFORM FROM onemoment.mirrors WHERE NOT ready;
-    IF FOUND AND onemoment.why_not_ready(_needs) IS NOT NULL THEN
-        RETURN jsonb_build_object('not_ready', onemoment.why_not_ready(_needs));
+    IF FOUND THEN
+        _not_ready := onemoment.why_not_ready(_needs);
+        IF _not_ready IS NOT NULL THEN
+            RETURN jsonb_build_object('not_ready', _not_ready);
+        END IF;
     END IF;
     FOR _n IN 0 .. jsonb_array_length(_reads) - 1 LOOP
         _read := _reads -> _n;
