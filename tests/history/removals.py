@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
+from tests.support.locks import RANDOM_KEYS
 from tests.support.postgres import run, value
 
 
@@ -53,12 +54,7 @@ REMOVALS = {
         "onemoment.part_changes",
         (("jsonb_array_elements_text(_rule -> 'columns')", "jsonb_object_keys(_old)"),),
     ),
-    "idempotency key": Removal(
-        "exactly_once",
-        "pay-outs",
-        "onemoment.act",
-        (("idempotency_key := coalesce(", "idempotency_key := coalesce(gen_random_uuid()::text, "),),
-    ),
+    "idempotency key": Removal("exactly_once", "pay-outs", "onemoment.act", (RANDOM_KEYS,)),
     "one replay of a refusal": Removal(
         "exactly_once",
         "pay-outs",

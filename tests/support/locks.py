@@ -11,6 +11,9 @@ _WAITING = (
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 )
 
+# An edit of onemoment.act.
+RANDOM_KEYS = ("idempotency_key := coalesce(", "idempotency_key := coalesce(gen_random_uuid()::text, ")
+
 # Declared STABLE so that a section or a guard may call it.
 GATE = """
 CREATE OR REPLACE FUNCTION public.gate() RETURNS boolean LANGUAGE plpgsql STABLE AS
@@ -42,8 +45,7 @@ async def until_waiting(url, count=1):
 
 def without_keys(store_url):
     """A control in which no call is known again."""
-    derived = "idempotency_key := coalesce("
-    return patched(store_url, "onemoment.act", derived, f"{derived}gen_random_uuid()::text, ")
+    return patched(store_url, "onemoment.act", *RANDOM_KEYS)
 
 
 @contextlib.contextmanager
